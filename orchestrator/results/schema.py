@@ -10,6 +10,9 @@ CELL = ("benchmark", "dtype", "device", "threads", "backend")
 LIMIT = "limit"
 """The backend name of the streaming pass in the samples. It has no row in the results."""
 
+FAILED = ("wrong", "error", "timeout")
+STATUSES = ("ok", *FAILED, "unsupported", "skipped")
+
 RESULTS = pl.Schema(
     {
         "suite": pl.String,
@@ -47,6 +50,7 @@ RESULTS = pl.Schema(
         "unfused_bytes": pl.Int64,
         "temp_bytes": pl.Int64,
         "temp_bytes_no_reuse": pl.Int64,
+        "run": pl.String,
     }
 )
 
@@ -56,5 +60,15 @@ SAMPLES = pl.Schema(
         "round": pl.Int64,
         "ms": pl.Float64,
         "calls": pl.Int64,
+        "run": pl.String,
     }
 )
+
+
+def conform(table: pl.DataFrame, schema: pl.Schema) -> pl.DataFrame:
+    """`table` with the schema's columns first, absent ones null; any others follow."""
+    absent = [name for name in schema if name not in table.columns]
+    filled = table.with_columns(pl.Series(name, [None] * table.height) for name in absent)
+    return filled.select(
+        *(pl.col(name).cast(dtype) for name, dtype in schema.items()), pl.exclude(schema.names())
+    )
