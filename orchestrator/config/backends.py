@@ -1,0 +1,66 @@
+"""Resolves a config's `backends` and `baseline`."""
+
+import os
+
+from orchestrator.config.files import File
+from orchestrator.config.model import BackendSpec
+from orchestrator.config.paths import beside
+from orchestrator.config.problems import COMMAND_LINE, Invalid, Problems, unknown
+from orchestrator.suite import Backend
+from runners.backends import BUILT_IN
+
+DEFAULT = [name for name in BUILT_IN if name != "torch-compile"]
+"""Compiling takes seconds for each case, so that one has to be asked for."""
+
+
+def choose(file: File, names: list[str] | None, problems: Problems) -> tuple[list[Backend], str]:
+    """The backends to run and the baseline's name. `names` are those of `--backends`."""
+    listed = _listed(file, problems)
+    baseline = file.spec.baseline
+    if "backends" in file.refused:
+        return [], ""
+    if baseline is not None and baseline not in listed:
+        problems.add(file.place.at("baseline"), unknown("backend", baseline, listed))
+    known = {name: Backend(name, name) for name in BUILT_IN} | listed
+    chosen = []
+    for position, name in enumerate(names or listed):
+        if name in known:
+            chosen.append(known[name])
+        else:
+            problems.add(COMMAND_LINE.at("backends", position), unknown("backend", name, known))
+    preferred = baseline or next(iter(listed))
+    order = [backend.name for backend in chosen]
+    return chosen, preferred if preferred in order or not order else order[0]
+
+
+def _listed(file: File, problems: Problems) -> dict[str, Backend]:
+    listed: dict[str, Backend] = {}
+    for position, spec in enumerate(file.spec.backends or [BackendSpec(name=n) for n in DEFAULT]):
+        use = spec.name
+        with problems.catching(file.place.at("backends", position)):
+            if spec.name == "limit":
+                raise Invalid("`limit` is the name of the streaming pass in results; pick another")
+            if spec.name in listed:
+                raise Invalid(f"a second backend named {spec.name!r}; give each its own `name`")
+            if "," in spec.name:
+                raise Invalid("a name with a comma could not be given to --backends; remove it")
+            use = _use(spec, file)
+        listed[spec.name] = Backend(spec.name, use, spec.env)
+    return listed
+
+
+def _use(spec: BackendSpec, file: File) -> str:
+    if spec.use is None:
+        if spec.name not in BUILT_IN:
+            own = "your own is written {name: mine, use: my_kernels.py}"
+            raise Invalid(f"{unknown('built-in backend', spec.name, BUILT_IN)} ({own})")
+        return spec.name
+    if spec.use.endswith(".py"):
+        path = beside(file.path.parent, spec.use)
+        if not os.path.isfile(path):
+            raise Invalid(f"there is no file {path}; paths start from the config's folder", "use")
+        return str(path)
+    if spec.use not in BUILT_IN and not all(part.isidentifier() for part in spec.use.split(".")):
+        message = f"{spec.use!r} is not a .py file, a module's name or one of {', '.join(BUILT_IN)}"
+        raise Invalid(message, "use")
+    return spec.use

@@ -1,0 +1,167 @@
+"""Seeded random families of cases, for layouts that nobody tuned a kernel to."""
+
+from collections.abc import Callable, Iterator
+from math import prod
+from pathlib import Path
+from typing import Any, get_args
+
+from orchestrator.config import arguments
+from orchestrator.config.dice import Dice
+from orchestrator.config.model import CaseSpec, Kind, OperandSpec, RandomSpec
+from orchestrator.config.problems import Invalid
+from runners.case import Argument, Operand
+from runners.layout import DTYPES
+
+DRAWN = ("lhs", "rhs", "input", "dim", "index", "indices", "source", "out", "label")
+"""The keys that a family fills in."""
+
+MUL_KINDS: tuple[Kind, ...] = get_args(Kind)
+INDEX_KINDS = tuple(kind for kind in MUL_KINDS if kind != "broadcast")
+
+FITTING_STEPS = 3
+"""Sizes are nearly linear in the element count, so the second step usually lands."""
+ATTEMPTS = 50
+
+Drawn = dict[str, Any]
+Drawer = Callable[[Dice, CaseSpec, Kind, float], Drawn]
+
+
+def draw(
+    spec: CaseSpec, random: RandomSpec, stem: str, seed: int, dtypes: list[str]
+) -> Iterator[tuple[str, str, dict[str, Argument]]]:
+    """The name, dtype and arguments of each case. Raising `count` leaves the first ones as is."""
+    drawer = DRAWERS.get(spec.op.removesuffix("_"))
+    if drawer is None:
+        raise Invalid(f"cannot draw the operands of {spec.op}; write them out", "random")
+    possible = MUL_KINDS if spec.op == "mul" else INDEX_KINDS
+    kinds = random.kinds or possible
+    if not set(kinds) <= set(possible):
+        raise Invalid(f"for {spec.op}, use {', '.join(possible)}", "random", "kinds")
+    for number in range(random.count):
+        kind = kinds[number % len(kinds)]
+        name = f"{stem}_{kind}_s{seed}_{number:03}"
+        dtype = Dice(name, "dtype").choice(dtypes)
+        yield name, dtype, _fitted(drawer, spec, random, name, kind, dtype)
+
+
+def _fitted(
+    drawer: Drawer, spec: CaseSpec, random: RandomSpec, name: str, kind: Kind, dtype: str
+) -> dict[str, Argument]:
+    """Draws a size, then scales a layout until its operands together are within 1.5x of it."""
+    target = Dice(name, "size").log_uniform(random.min_bytes, random.max_bytes)
+    low, high = max(random.min_bytes, target / 1.5), min(random.max_bytes, target * 1.5)
+    for attempt in range(ATTEMPTS):
+        elements = target / DTYPES[dtype].size / 3
+        for _ in range(FITTING_STEPS):
+            keys = drawer(Dice(name, attempt), spec, kind, max(elements, 4))
+            resolved = arguments.resolve(spec.model_copy(update=keys), dtype, Path())
+            size = _stored_bytes(tuple(resolved.values()))
+            if low <= size <= high:
+                return resolved
+            elements *= (low + high) / 2 / size
+    raise Invalid(f"found no {kind} layout of about {target:.0f} bytes; raise min_bytes", "random")
+
+
+def _stored_bytes(value: object) -> int:
+    if isinstance(value, Operand):
+        return (value.offset + value.layout.span) * DTYPES[value.layout.dtype].size
+    return sum(map(_stored_bytes, value)) if isinstance(value, tuple) else 0
+
+
+def _mul(dice: Dice, spec: CaseSpec, kind: Kind, elements: float) -> Drawn:
+    lowest = 1 if kind in ("contiguous", "stepped") else 2
+    shape = dice.shape(elements, dice.rank(lowest, 16, elements))
+    if kind == "broadcast":
+        return _broadcast(dice, shape)
+    changed = dice.choice((["lhs"], ["rhs"], ["lhs", "rhs"], ["out"]))
+    return {
+        key: dice.operand(shape, kind if key in changed else "contiguous")
+        for key in ("lhs", "rhs", "out")
+    }
+
+
+def _broadcast(dice: Dice, shape: list[int]) -> Drawn:
+    """One operand lacks some axes, the other may too, and either may be permuted as well."""
+    first, second = dice.shuffled(("lhs", "rhs"))
+    others = dice.choice(((first, None), (first, second, None)))
+    lacking = dice.shuffled([first, others[1], *(dice.choice(others) for _ in shape[2:])])
+    kinds: tuple[Kind, ...] = ("contiguous", "contiguous", "contiguous", "permuted")
+    return {
+        key: dice.operand(
+            [1 if who == key else extent for who, extent in zip(lacking, shape, strict=True)],
+            dice.choice(kinds),
+        )
+        for key in (first, second)
+    }
+
+
+def _table(dice: Dice, elements: float, rank: int, dim: int) -> list[int]:
+    """A shape whose slices along `dim` are from 2 elements to 16K, the widest in real models."""
+    width = dice.log_uniform(2, max(2, min(elements / 16, 16384))) if rank > 1 else 1
+    others = dice.shape(width, rank - 1)
+    return [*others[:dim], max(2, round(elements / prod(others))), *others[dim:]]
+
+
+def _pick(dice: Dice, spec: CaseSpec, positions: int) -> tuple[int, OperandSpec]:
+    """How many indices to take among `positions`, and an index operand with their pattern."""
+    plain = spec.op.removesuffix("_") in ("index_copy", "index_put", "scatter")
+    plain = plain and not spec.accumulate
+    count = max(1, round(positions * dice.log_uniform(1 / 16, 1 if plain else 2)))
+    pattern = dice.choice(("uniform", "uniform", "sorted", "zipf"))
+    return count, OperandSpec(shape=[count], pattern="unique" if plain else pattern)
+
+
+def _with_tensors(
+    dice: Dice, spec: CaseSpec, kind: Kind, table: list[int], picked: list[int], **keys: Any
+) -> Drawn:
+    """Adds `input` and what is read into or written from, one of the two laid out as `kind`."""
+    other = "source" if "source" in arguments.parameters(spec.op) else "out"
+    changed = dice.choice(("input", other))
+    return keys | {
+        key: dice.operand(shape, kind if key == changed else "contiguous")
+        for key, shape in (("input", table), (other, picked))
+    }
+
+
+def _along_dim(dice: Dice, spec: CaseSpec, kind: Kind, elements: float) -> Drawn:
+    rank = dice.rank(1 if kind in ("contiguous", "stepped") else 2, 4, elements)
+    dim = dice.choice((0, rank - 1, dice.below(rank)))
+    table = _table(dice, elements, rank, dim)
+    count, index = _pick(dice, spec, table[dim])
+    picked = [*table[:dim], count, *table[dim + 1 :]]
+    if spec.op.startswith(("gather", "scatter")):
+        column = [count if axis == dim else 1 for axis in range(rank)]
+        index = index.model_copy(update={"shape": dice.choice((picked, column)), "expand": picked})
+    return _with_tensors(dice, spec, kind, table, picked, dim=dim, index=index)
+
+
+def _leading(dice: Dice, spec: CaseSpec, kind: Kind, elements: float) -> Drawn:
+    """`index` and `index_put`: one or two leading axes are indexed."""
+    table = _table(dice, elements, dice.rank(2, 4, elements), 0)
+    count, index = _pick(dice, spec, table[0])
+    indices = [index, OperandSpec(shape=[count], pattern="uniform")][: 1 + dice.below(2)]
+    return _with_tensors(dice, spec, kind, table, [count, *table[len(indices) :]], indices=indices)
+
+
+def _embedding(dice: Dice, spec: CaseSpec, kind: Kind, elements: float) -> Drawn:
+    table = _table(dice, elements, 2, 0)
+    count, index = _pick(dice, spec, table[0])
+    batch = dice.shape(count, 1 + dice.below(2))
+    index = index.model_copy(update={"shape": batch})
+    return _with_tensors(dice, spec, kind, table, [*batch, table[1]], index=index)
+
+
+def _take(dice: Dice, spec: CaseSpec, kind: Kind, elements: float) -> Drawn:
+    table = dice.shape(elements, dice.rank(2, 4, elements))
+    _, index = _pick(dice, spec, prod(table))
+    return {"input": dice.operand(table, kind), "index": index}
+
+
+DRAWERS: dict[str, Drawer] = {
+    "mul": _mul,
+    "take": _take,
+    "embedding": _embedding,
+    **dict.fromkeys(("index", "index_put"), _leading),
+    **dict.fromkeys(("index_select", "index_copy", "index_add"), _along_dim),
+    **dict.fromkeys(("gather", "scatter", "scatter_add", "scatter_reduce"), _along_dim),
+}

@@ -1,0 +1,59 @@
+"""Reads a config and the files that it includes."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from orchestrator.config import document, limits
+from orchestrator.config.model import FileSpec
+from orchestrator.config.paths import find_config
+from orchestrator.config.problems import Invalid, Place, Problems
+from orchestrator.config.validation import salvage
+
+DEFAULT_DTYPES = ["f32"]
+
+
+@dataclass(frozen=True)
+class File:
+    path: Path
+    place: Place
+    spec: FileSpec
+    refused: set[str]
+    """Keys whose problems are on record, and which `spec` therefore leaves out."""
+    dtypes: list[str]
+    seed: int
+    """`dtypes` and `seed` are the file's own, or else those of the file that includes it."""
+
+
+def read_all(path: Path, problems: Problems) -> list[File]:
+    """Every file once, each after those that it includes. Empty if `path` is unreadable."""
+    files: list[File] = []
+    seen = {path.resolve()}
+
+    def visit(path: Path, parents: tuple[File, ...]) -> None:
+        if (file := _read(path, parents[-1] if parents else None, problems)) is None:
+            return
+        chain = (*parents, file)
+        for position, name in enumerate(file.spec.include):
+            with problems.catching(file.place.at("include", position)):
+                included = find_config(name, path.parent)
+                if included.resolve() in (link.path.resolve() for link in chain):
+                    raise Invalid(f"{name} leads back to this file; remove one of the includes")
+                if len(chain) > limits.INCLUDE_DEPTH:
+                    raise Invalid(f"includes nest deeper than the limit of {limits.INCLUDE_DEPTH}")
+                if included.resolve() not in seen:
+                    seen.add(included.resolve())
+                    visit(included, chain)
+        files.append(file)
+
+    visit(path, ())
+    return files
+
+
+def _read(path: Path, parent: File | None, problems: Problems) -> File | None:
+    if (found := document.read(path, problems)) is None:
+        return None
+    data, place = found
+    spec, refused = salvage(FileSpec, data, place, problems)
+    dtypes, seed = (parent.dtypes, parent.seed) if parent else (DEFAULT_DTYPES, 0)
+    own_seed = seed if spec.seed is None else spec.seed
+    return File(path, place, spec, refused, spec.dtypes or dtypes, own_seed)

@@ -1,0 +1,142 @@
+"""Decides how index operands are filled, and refuses what cannot be."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import lru_cache
+from math import prod
+from pathlib import Path
+from typing import NamedTuple
+
+from orchestrator.config.model import OperandSpec
+from orchestrator.config.operands import view
+from orchestrator.config.paths import beside
+from orchestrator.config.problems import Invalid, Keys
+from runners.case import Indices, Operand, Pattern
+from runners.program import Program
+
+INDEX_KEYS = ("pattern", "high", "file")
+LARGEST = {"i32": 2**31 - 1, "i64": 2**63 - 1}
+
+
+class Reach(NamedTuple):
+    """What an op lets one index operand hold."""
+
+    high: int
+    wraps: bool
+
+
+ZEROS = Reach(1, wraps=False)
+
+
+class IndexFile(NamedTuple):
+    shape: tuple[int, ...]
+    lowest: int
+    highest: int
+
+
+def index_view(spec: OperandSpec, folder: Path) -> Operand:
+    dtype = spec.dtype or "i64"
+    if dtype not in LARGEST:
+        raise Invalid(f"{dtype} cannot index; use i64 or i32", "dtype")
+    if spec.file is None:
+        return view(spec, dtype)
+    if spec.pattern is not None:
+        raise Invalid("give either `file` or `pattern`", "pattern")
+    shape = _describe(beside(folder, spec.file)).shape
+    if spec.shape is not None and tuple(spec.shape) != shape:
+        raise Invalid(f"the file holds {shape}; leave `shape` out or make them agree", "shape")
+    return view(spec, dtype, shape)
+
+
+def reaches(program: Program) -> dict[int, Reach]:
+    """The reach of each index operand by its slot. A program that moves nothing has none."""
+    return {
+        lookup.slot: Reach(prod(extent for extent, _ in lookup.digits), lookup.wrap)
+        for step in program.passes
+        for access in (step.target, *step.factors)
+        for lookup in access.lookups
+    }
+
+
+def default_pattern(program: Program) -> Pattern:
+    combines = {step.combine for step in program.passes if step.target.lookups}
+    return "unique" if combines == {"set"} else "uniform"
+
+
+def filled(
+    operand: Operand, spec: OperandSpec, reach: Reach, default: Pattern, folder: Path
+) -> Operand:
+    """`operand` with the rule that fills it."""
+    high, dtype = spec.high or reach.high, operand.layout.dtype
+    if high > reach.high:
+        raise Invalid(f"{high} is past the {reach.high} positions that input has there", "high")
+    if spec.file is None:
+        if high - 1 > LARGEST[dtype]:
+            raise Invalid(f"{dtype} cannot reach {high} positions; use i64 or `high`", "dtype")
+        return replace(operand, indices=Indices(high, spec.pattern or default))
+    path = beside(folder, spec.file)
+    held = _describe(path)
+    low, top = max(-high if reach.wraps else 0, ~LARGEST[dtype]), min(high - 1, LARGEST[dtype])
+    if held.lowest < low or held.highest > top:
+        found = f"holds values from {held.lowest} to {held.highest}"
+        raise Invalid(f"{found}, but these indices must be from {low} to {top}", "file")
+    return replace(operand, indices=Indices(high, file=str(path)))
+
+
+def region_reach(spec: OperandSpec, folder: Path) -> Reach:
+    """The reach of a region's index, which no op rule bounds."""
+    if spec.high is not None:
+        return Reach(spec.high, wraps=True)
+    if spec.file is None:
+        raise Invalid("needs `high`, the number of positions that it indexes")
+    held = _describe(beside(folder, spec.file))
+    return Reach(max(held.highest + 1, -held.lowest), wraps=True)
+
+
+def check_unique(operands: Mapping[Keys, Operand], dim: int | None = None) -> None:
+    """Refuses `unique` where more indices are wanted than there are positions.
+
+    Indices along a `dim` need only differ along it; operands used together, only as tuples.
+    """
+    rules = {keys: operand.indices for keys, operand in operands.items() if operand.indices}
+    unique = {keys: rule.high for keys, rule in rules.items() if rule.pattern == "unique"}
+    together = len(unique) == len(operands)
+    for keys, high in unique.items():
+        count = _stored(operands[keys], dim)
+        room = prod(unique.values()) if together else high
+        if count > room:
+            wanted = f"{count} unique indices do not fit in {room} positions"
+            raise Invalid(f"{wanted}; use fewer, or `pattern: uniform` to allow repeats", *keys)
+
+
+def _stored(operand: Operand, dim: int | None) -> int:
+    layout = operand.layout
+    extents = [
+        extent if stride else min(extent, 1)
+        for extent, stride in zip(layout.shape, layout.strides, strict=True)
+    ]
+    return extents[dim] if dim is not None and len(extents) > 1 and layout.numel else prod(extents)
+
+
+def _describe(path: Path) -> IndexFile:
+    try:
+        return _scan(path, path.stat().st_mtime_ns)
+    except OSError as error:
+        raise Invalid(f"cannot read {path}: {error.strerror}", "file") from None
+
+
+@lru_cache(maxsize=256)
+def _scan(path: Path, modified: int) -> IndexFile:
+    """Reads each version of a file once, however many cases use it."""
+    import numpy as np  # Slow to import, and most configs name no file.
+
+    try:
+        values = np.lib.format.open_memmap(path, mode="r")
+    except (ValueError, EOFError) as error:
+        raise Invalid(f"is not an array saved by numpy.save ({error})", "file") from None
+    if values.dtype.kind == "b":
+        raise Invalid("holds a boolean mask; save numpy.flatnonzero(mask) instead", "file")
+    if values.dtype.kind not in "iu":
+        raise Invalid(f"holds {values.dtype}; indices must be integers", "file")
+    lowest, highest = (values.min(), values.max()) if values.size else (0, 0)
+    return IndexFile(values.shape, int(lowest), int(highest))

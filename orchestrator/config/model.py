@@ -1,0 +1,189 @@
+"""The keys of a config file. Their docstrings are what editors show from the JSON Schema."""
+
+from typing import Annotated, Any, Literal, Self, get_args
+
+from pydantic import AfterValidator, BeforeValidator, ByteSize, Field, model_validator
+from pydantic.json_schema import GenerateJsonSchema
+
+from orchestrator.config import limits
+from orchestrator.config.fields import (
+    COMMAS,
+    Axes,
+    DeviceName,
+    DTypeName,
+    Filled,
+    Flag,
+    Integer,
+    Natural,
+    Param,
+    ParamName,
+    Positive,
+    Several,
+    Sizes,
+    Text,
+    Threads,
+    one_of,
+)
+from orchestrator.config.validation import Spec
+from runners.case import Pattern
+from runners.ops import OPS
+from runners.ops.writes import REDUCTIONS
+
+Kind = Literal["contiguous", "permuted", "broadcast", "sliced", "stepped"]
+
+
+class OperandSpec(Spec):
+    """A view of its own storage: shape, strides and offset, then permute, then expand."""
+
+    shape: Sizes | None = None
+    strides: Sizes | None = Field(None, description="In elements. Default: contiguous.")
+    offset: Natural = Field(0, description="Elements of storage before the first one.")
+    permute: Axes | None = None
+    expand: Axes | None = None
+    dtype: DTypeName | None = Field(None, description="For an index: i64 (default) or i32.")
+    pattern: Annotated[Pattern, one_of("pattern", get_args(Pattern))] | None = Field(
+        None, description="How an index is filled. Default: unique for plain writes, else uniform."
+    )
+    high: Positive | None = Field(None, description="Indices stay below this.")
+    file: Filled | None = Field(None, description="A .npy file of indices, beside the config.")
+
+
+def _bare_shape(value: object) -> object:
+    if isinstance(value, str):
+        raise ValueError(f"expected a shape such as [64, 64], or a mapping; found {value!r}")
+    return {"shape": value} if isinstance(value, list) else value
+
+
+OperandField = Annotated[
+    OperandSpec, BeforeValidator(_bare_shape, json_schema_input_type=Sizes | OperandSpec)
+]
+
+
+class RandomSpec(Spec):
+    """Draws the operands of `count` cases, in place of writing them out."""
+
+    count: Positive
+    min_bytes: ByteSize = ByteSize(1000)
+    max_bytes: ByteSize = ByteSize(100 * 10**6)
+    kinds: Several[Annotated[Kind, one_of("kind", get_args(Kind))]] | None = None
+    seed: Natural | None = Field(None, description="Default: the config's seed.")
+
+    @model_validator(mode="after")
+    def _has_room(self) -> Self:
+        smallest, largest = limits.RANDOM_BYTES
+        if self.min_bytes < smallest or self.max_bytes > largest:
+            raise ValueError(f"sizes must be from {smallest} to {largest:,} bytes")
+        if self.max_bytes < 2 * self.min_bytes:
+            raise ValueError("max_bytes must be at least twice min_bytes")
+        return self
+
+
+class Grid(Spec):
+    """`params` as a mapping: every combination of the values."""
+
+    params: dict[ParamName, Several[Param]] = Field({})
+
+
+class Rows(Spec):
+    """`params` as a list of mappings: those combinations."""
+
+    params: Annotated[list[dict[ParamName, Param]], Field(min_length=1)]
+
+
+class Repeats(Spec):
+    """The keys of a case that do not depend on its `params`."""
+
+    dtypes: Several[DTypeName] | None = None
+    random: RandomSpec | None = None
+
+
+class CaseSpec(Repeats):
+    """One op on one set of layouts, for each point of `params` and each dtype."""
+
+    name: Text = Field(description="With {param} for each param that varies.")
+    op: Annotated[str, one_of("op", [*OPS, "region"])]
+    label: Text | None = Field(None, description="The results' shape column, with {param}.")
+    params: dict[str, list[int | str] | int | str] | list[dict[str, int | str]] | None = Field(
+        None, description="A mapping is a product; a list of mappings is those rows."
+    )
+    lhs: OperandField | None = None
+    rhs: OperandField | None = None
+    input: OperandField | None = None
+    dim: Integer | None = None
+    index: OperandField | None = None
+    indices: Annotated[list[OperandField], Field(min_length=1)] | None = None
+    source: OperandField | None = None
+    accumulate: Flag | None = None
+    reduce: Annotated[str, one_of("reduce", REDUCTIONS)] | None = None
+    include_self: Flag | None = None
+    out: OperandField | None = Field(None, description="Default: contiguous.")
+    fn: Filled | None = Field(None, description="A region's file.py:name or module:name.")
+    args: Annotated[list[OperandField], Field(min_length=1)] | None = None
+
+
+def _variable_name(name: str) -> str:
+    if "=" in name:
+        raise ValueError("write a variable as NAME: value")
+    return name
+
+
+def _variable_value(value: object) -> str:
+    if not isinstance(value, str) or "\0" in value:
+        raise ValueError('expected text; "" is an empty value')
+    return value
+
+
+class BackendSpec(Spec):
+    """A backend under a name of your choice."""
+
+    name: Text
+    use: Text | None = Field(
+        None, description="A .py file beside the config, a module or a built-in. Default: name."
+    )
+    env: dict[
+        Annotated[Text, AfterValidator(_variable_name)],
+        Annotated[str, BeforeValidator(_variable_value, json_schema_input_type=str | float | bool)],
+    ] = Field({})
+
+
+def _bare_name(value: object) -> object:
+    return {"name": value} if isinstance(value, str) else value
+
+
+BackendField = Annotated[
+    BackendSpec, BeforeValidator(_bare_name, json_schema_input_type=str | BackendSpec)
+]
+
+
+class FileSpec(Spec):
+    """The top level of a file."""
+
+    name: Text | None = Field(None, description="Default: the file's name.")
+    backends: Annotated[list[BackendField], Field(min_length=1), COMMAS] | None = Field(
+        None, description="Default: every built-in but torch-compile."
+    )
+    baseline: Text | None = Field(None, description="Default: the first backend.")
+    devices: Several[DeviceName] | None = Field(None, description="Default: those present.")
+    threads: Threads = Field([1, "max"], description="Counts and max, or sweep: 1, 2, 4 ... max.")
+    dtypes: Several[DTypeName] | None = Field(None, description="Default: f32.")
+    timeout: float = Field(120, gt=0, le=limits.TIMEOUT_SECONDS, description="Seconds for a cell.")
+    cache: Annotated[Literal["warm", "cold"], one_of("cache", ["warm", "cold"])] | None = Field(
+        None, description="Default: warm on cpu, cold on cuda."
+    )
+    seed: Natural | None = Field(None, description="Default: 0.")
+    include: Annotated[list[Text], COMMAS] = Field(
+        [], description="Files or shipped suites whose cases to add."
+    )
+    cases: list[Any] = Field([])
+    """Each is validated apart, once for each point of its `params`."""
+
+
+def json_schema() -> dict[str, Any]:
+    """The JSON Schema of a config, for editors."""
+
+    class Config(FileSpec):
+        """A stridebench config."""
+
+        cases: list[CaseSpec] = Field([])
+
+    return {"$schema": GenerateJsonSchema.schema_dialect, **Config.model_json_schema()}
