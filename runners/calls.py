@@ -1,0 +1,134 @@
+"""A call of one of the ops on tensors, and the ATen operators that spell such calls."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+from torch._ops import OpOverload
+
+from runners.layout import Layout
+from runners.ops import OPS
+from runners.program import Program
+from runners.storage import tensors_in
+from runners.tensors import layout_of
+
+Scalar = Callable[[Any, Tensor], Tensor]
+"""Makes a 0-d tensor of a number, with the dtype and device of the given tensor."""
+
+# ATen's names for parameters, where they differ from the ops'.
+_PARAMETERS = {
+    "self": "input",
+    "weight": "input",
+    "src": "source",
+    "value": "source",
+    "values": "source",
+}
+_OVERWRITES = ("copy_", "fill_", "fill", "zero_", "normal_", "uniform_", "random_")
+# Views whose schemas do not say so.
+_VIEWS = ("_unsafe_view", "unsafe_split", "unsafe_split_with_sizes")
+
+
+class Call(NamedTuple):
+    op: str
+    """A key of `OPS`."""
+    arguments: dict[str, Any]
+    """Every parameter by name, in call order."""
+
+    @classmethod
+    def of(cls, op: str, arguments: dict[str, Any]) -> "Call":
+        given = {"out": None, **OPS[op].defaults, **arguments}
+        return cls(op, {name: given[name] for name in OPS[op].parameters})
+
+    @property
+    def tensors(self) -> list[Tensor]:
+        """In the order of the program's slots."""
+        return list(tensors_in(self.arguments))
+
+    @property
+    def dtype(self) -> torch.dtype:
+        return self.tensors[0].dtype
+
+    def map(self, change: Callable[[Tensor, str], Any]) -> dict[str, Any]:
+        """The arguments, with each tensor and its parameter's name put through `change`."""
+
+        def changed(value: Any, name: str) -> Any:
+            if isinstance(value, list | tuple):
+                return tuple(changed(item, name) for item in value)
+            return change(value, name) if isinstance(value, Tensor) else value
+
+        return {name: changed(value, name) for name, value in self.arguments.items()}
+
+    def lower(self, data_dtype: str | None = None) -> Program:
+        """The call's program. `data_dtype` replaces the dtype of all operands but the indices."""
+
+        def described(tensor: Tensor, name: str) -> Layout:
+            if data_dtype is None or name in ("index", "indices"):
+                return layout_of(tensor, name)
+            return Layout(tuple(tensor.shape), tensor.stride(), data_dtype)
+
+        return OPS[self.op].lower(*self.map(described).values())
+
+
+class Operator(NamedTuple):
+    """One call of an ATen operator."""
+
+    name: str
+    overload: OpOverload
+    arguments: dict[str, Any]
+    """By ATen's names, without those left at their defaults."""
+
+    @classmethod
+    def of(cls, overload: OpOverload, args: Sequence[Any], kwargs: dict[str, Any]) -> "Operator":
+        names = (argument.name for argument in overload._schema.arguments)
+        arguments = {**dict(zip(names, args, strict=False)), **kwargs}
+        return cls(overload.overloadpacket.__name__, overload, arguments)
+
+    @property
+    def is_view(self) -> bool:
+        """Whether it only gives another way to address the same memory."""
+        overload = self.overload
+        return overload.is_view or torch.Tag.inplace_view in overload.tags or self.name in _VIEWS
+
+    @property
+    def written(self) -> list[Tensor]:
+        """The arguments whose elements it changes."""
+        schema = self.overload._schema.arguments
+        names = [item.name for item in schema if item.alias_info and item.alias_info.is_write]
+        if self.arguments.get("training"):
+            # Batch normalisation updates these although its schema does not say so.
+            names += ["running_mean", "running_var"]
+        return list(tensors_in([self.arguments.get(name) for name in dict.fromkeys(names)]))
+
+    @property
+    def read(self) -> list[Tensor]:
+        """The arguments whose values matter to it."""
+        unread = {item.name for item in self.overload._schema.arguments if item.is_out}
+        name = self.name
+        if name.startswith("new_") or name.endswith("_like") or name in _OVERWRITES:
+            unread.add("self")
+        return list(tensors_in([v for k, v in self.arguments.items() if k not in unread]))
+
+    def as_call(self, result: Any, scalar: Scalar) -> Call | None:
+        """The same work as a call of one of the ops, if it is that."""
+        op = self.name
+        given = {_PARAMETERS.get(name, name): value for name, value in self.arguments.items()}
+        if op in ("mul", "mul_"):
+            factors = (given["input"], given["other"])
+            lhs, rhs = (f if isinstance(f, Tensor) else scalar(f, result) for f in factors)
+            return Call.of("mul", {"lhs": lhs, "rhs": rhs, "out": result})
+        if op == "embedding":
+            given["index"] = given["indices"]
+        elif op.startswith("index_fill"):
+            op = op.replace("fill", "put")
+            given["indices"] = [None] * (given["dim"] % max(result.ndim, 1)) + [given["index"]]
+        if op not in OPS or given.get("alpha", 1) != 1:
+            return None
+        if "reduce" in given and "reduce" not in OPS[op].parameters:
+            op = op.replace("scatter", "scatter_reduce")
+            given["reduce"] = {"add": "sum", "multiply": "prod"}[given["reduce"]]
+        if "source" in given and not isinstance(given["source"], Tensor):
+            given["source"] = scalar(given["source"], result)
+            if op.startswith("scatter"):
+                given["source"] = given["source"].expand(given["index"].shape)
+        return Call.of(op, {**given, "out": result})
