@@ -1,0 +1,140 @@
+"""Telling a regression from noise, over hundreds of cells at once.
+
+A run's intervals cover its rounds, but not what is fixed for the whole run, such as the physical
+pages that its operands landed on. That noise is estimated from how all the cells moved. Cells are
+tested alone and in groups, because a shift too small to prove in one cell is plain in twenty.
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass
+from statistics import NormalDist, median, quantiles
+from typing import Literal
+
+from orchestrator.compare.pairing import Change
+
+Verdict = Literal["regression", "improvement", "inconclusive", "same"]
+
+# The chance that unchanged code fails the gate, shared out over all the tests (Bonferroni). It is
+# far under the aim of one compare in ten, since timing noise has heavier tails than a normal's.
+FALSE_ALARM = 0.002
+# Between-run noise of one cell. Page placement moves a cell by a few percent: that is assumed
+# where there are too few cells to measure it, and no measurement is believed below the floor.
+ASSUMED_NOISE = 0.03
+NOISE_FLOOR = 0.015
+CELLS_TO_MEASURE_NOISE = 12
+# A backend's cells share one process, whose luck with memory layout no averaging removes.
+PROCESS_NOISE = 0.012
+# A flagged cell met page faults or other load, so it needs twice the evidence.
+FLAGGED_FACTOR = 2
+# For normal noise: a deviation in median absolute deviations, and a median's error over a mean's.
+MAD_TO_DEVIATION = 1.483
+MEDIAN_OVER_MEAN = 1.253
+
+GROUPINGS: dict[str, Callable[[Change], Hashable]] = {
+    "the whole backend": lambda change: None,
+    "its thread count": lambda change: change.cell.threads,
+    "its op": lambda change: change.op,
+    "its dtype": lambda change: change.cell.dtype,
+    "its case": lambda change: change.cell.benchmark,
+}
+
+
+@dataclass(frozen=True)
+class Judgement:
+    change: Change
+    verdict: Verdict
+    margin: float
+    """The slowdown that this cell would need to prove a change by itself."""
+    why: str
+
+
+def judge(changes: list[Change], threshold: float) -> list[Judgement]:
+    errors = _errors(changes)
+    groups = [
+        (name, group)
+        for name, key in GROUPINGS.items()
+        for group in _grouped(changes, key)
+        if _independent(group) > 1
+    ]
+    z = NormalDist().inv_cdf(1 - FALSE_ALARM / max(len(changes) + len(groups), 1))
+    band = math.log1p(threshold)
+
+    proofs: dict[tuple[Change, Verdict], str] = {}
+    for name, group in [*groups, *(("this cell alone", [change]) for change in changes)]:
+        slowdown = median(change.slowdown for change in group)
+        if abs(slowdown) <= max(band, z * _group_error(group, errors)):
+            continue
+        # If the backend's own time does not show half of it, it is the reference that moved.
+        if slowdown > 0 and median(change.own_slowdown for change in group) < slowdown / 2:
+            continue
+        for change in group:
+            proofs.setdefault((change, _direction(slowdown)), name)
+
+    judgements = []
+    for change in changes:
+        margin = z * _group_error([change], errors)
+        verdict, why = _direction(change.slowdown), ""
+        if abs(change.slowdown) <= band:
+            verdict = "same"
+        elif (change, verdict) in proofs:
+            why = f"shown by {proofs[change, verdict]}"
+        else:
+            beyond = abs(change.slowdown) > margin
+            verdict, why = "inconclusive", "its surroundings moved" if beyond else "within noise"
+        judgements.append(Judgement(change, verdict, margin, why))
+    return judgements
+
+
+def _direction(slowdown: float) -> Verdict:
+    return "regression" if slowdown > 0 else "improvement"
+
+
+def _grouped(changes: list[Change], key: Callable[[Change], Hashable]) -> list[list[Change]]:
+    """Groups never span backends, devices or references."""
+    groups = defaultdict(list)
+    for change in changes:
+        groups[change.cell.backend, change.cell.device, change.reference, key(change)].append(
+            change
+        )
+    return list(groups.values())
+
+
+def _independent(group: list[Change]) -> int:
+    """A case's thread counts run on the same pages, so they count once."""
+    return len({(change.cell.benchmark, change.cell.dtype) for change in group})
+
+
+def _group_error(group: list[Change], errors: dict[Change, float]) -> float:
+    count = _independent(group)
+    typical = math.sqrt(sum(errors[change] ** 2 for change in group) / len(group))
+    if count == 1:
+        return typical
+    efficiency = MEDIAN_OVER_MEAN if len(group) > 2 else 1
+    return math.hypot(efficiency * typical / math.sqrt(count), PROCESS_NOISE)
+
+
+def _errors(changes: list[Change]) -> dict[Change, float]:
+    errors = {}
+    for pool in _grouped(changes, GROUPINGS["its thread count"]):
+        noise = _noise([change.slowdown for change in pool])
+        for change in pool:
+            factor = FLAGGED_FACTOR if change.flagged else 1
+            errors[change] = factor * math.hypot(noise, change.error)
+    return errors
+
+
+def _noise(slowdowns: list[float]) -> float:
+    """The deviation of cells that did not really change.
+
+    It is read from the tail on the faster side, which regressions cannot widen. Real improvements
+    can, so it is capped by the spread of the middle half.
+    """
+    if len(slowdowns) < CELLS_TO_MEASURE_NOISE:
+        return ASSUMED_NOISE
+    centre = median(slowdowns)
+    middle = MAD_TO_DEVIATION * median(abs(slowdown - centre) for slowdown in slowdowns)
+    tail = (centre - quantiles(slowdowns, n=20)[0]) / NormalDist().inv_cdf(0.95)
+    # The estimate is raised by about its own standard error.
+    return max(min(tail, 2 * middle) * (1 + 1 / math.sqrt(len(slowdowns))), NOISE_FLOOR)

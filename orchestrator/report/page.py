@@ -1,0 +1,77 @@
+"""Putting the page together."""
+
+import shlex
+
+import polars as pl
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from orchestrator.report import svg, units
+from orchestrator.report.case_charts import limit_chart, ratio_chart, speedup_chart
+from orchestrator.report.cells import labelled
+from orchestrator.report.contrast import Contrast, between_settings
+from orchestrator.report.headline import headlines
+from orchestrator.report.palette import palette
+from orchestrator.report.problems import cell_count, problems
+from orchestrator.report.sweep_charts import scaling_charts, size_charts
+from orchestrator.report.table import table_data
+from orchestrator.results import Run
+
+
+def render(run: Run, comparison: Contrast | None) -> str:
+    cells = labelled(run, by_run=comparison is not None)
+    contrast = comparison or between_settings(cells)
+    looks = palette(cells["backend"])
+    machines = run.meta.get("machines", {})
+    with svg.theme():
+        charts = {
+            "changes": contrast and ratio_chart(contrast.points, looks),
+            "speedups": speedup_chart(cells, looks),
+            "limits": limit_chart(cells),
+            "scaling": scaling_charts(cells, looks),
+            "sizes": size_charts(cells, looks, machines),
+        }
+    return (
+        _environment()
+        .get_template("page.html")
+        .render(
+            run=run,
+            cell_total=cells.height,
+            case_total=cells.n_unique(["case", "dtype"]),
+            any_checked=cells.filter(status="ok")["checked"].any(),
+            machines=machines,
+            looks=looks,
+            problems=problems(run, cells),
+            headlines=headlines(cells),
+            contrast=contrast,
+            regions=_regions(cells),
+            table=table_data(run, cells),
+            **charts,
+        )
+    )
+
+
+def _regions(cells: pl.DataFrame) -> list[tuple[object, ...]]:
+    counts = ("bytes", "naive_bytes", "unfused_bytes", "temp_bytes", "temp_bytes_no_reuse")
+    regions = cells.filter(pl.col("naive_bytes").is_not_null())
+    return regions.select("case", "dtype", *counts).unique(maintain_order=True).rows()
+
+
+def _environment() -> Environment:
+    environment = Environment(
+        loader=PackageLoader("orchestrator.report"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
+    environment.filters.update(
+        ratio=units.ratio,
+        significant=units.significant,
+        percent=units.percent,
+        size=units.size,
+        counted=units.counted,
+        cell_count=cell_count,
+        command=shlex.join,
+    )
+    return environment

@@ -1,0 +1,75 @@
+"""What a reader must know before trusting the numbers: failures, flags and gaps."""
+
+from dataclasses import dataclass
+
+import polars as pl
+
+from orchestrator.report.units import counted
+from orchestrator.results import Run
+from orchestrator.results.schema import FAILED, STATUSES
+
+
+@dataclass(frozen=True)
+class Problem:
+    """The cells of one backend that have one cause."""
+
+    status: str
+    backend: str
+    cause: str
+    cells: list[str]
+
+
+@dataclass(frozen=True)
+class Problems:
+    warnings: list[str]
+    failed: list[Problem]
+    flagged: list[Problem]
+    untimed: list[Problem]
+    """Unsupported or skipped."""
+
+
+def problems(run: Run, cells: pl.DataFrame) -> Problems:
+    explained = cells.with_columns(cause=pl.col("detail").fill_null("no cause was recorded"))
+    flagged = (
+        cells.filter(pl.col("flags") != "")
+        .with_columns(status=pl.lit("flagged"), cause=pl.col("flags").str.split("\n"))
+        .explode("cause")
+    )
+    return Problems(
+        warnings=_warnings(run, cells),
+        failed=_grouped(explained.filter(pl.col("status").is_in(FAILED))),
+        flagged=_grouped(flagged),
+        untimed=_grouped(explained.filter(~pl.col("status").is_in(["ok", *FAILED]))),
+    )
+
+
+def cell_count(found: list[Problem]) -> int:
+    return len({(problem.backend, cell) for problem in found for cell in problem.cells})
+
+
+def _grouped(cells: pl.DataFrame) -> list[Problem]:
+    groups = cells.group_by("status", "backend", "cause", maintain_order=True).agg(
+        cells=pl.format("{} {} ({})", "case", "dtype", "panel")
+    )
+    gravity = {status: rank for rank, status in enumerate(STATUSES)}
+    return sorted(
+        (Problem(**group) for group in groups.iter_rows(named=True)),
+        key=lambda problem: (gravity.get(problem.status, 0), -len(problem.cells)),
+    )
+
+
+def _warnings(run: Run, cells: pl.DataFrame) -> list[str]:
+    warnings = []
+    if not run.complete:
+        warnings.append("This run was cut short, so cells are missing. Finish it with --resume.")
+    if unchecked := cells.filter(checked=False, status="ok").height:
+        warnings.append(
+            f"Unchecked: {counted(unchecked, 'cell')} from another harness's CSV. Nobody verified "
+            "their results, and their speed-ups are ratios of unpaired medians, with no interval."
+        )
+    if len(run.parts) == 1 and (machines := cells["machine"].drop_nulls().n_unique()) > 1:
+        warnings.append(
+            f"The cases were spread over {machines} kinds of machine. Each speed-up comes from one "
+            "machine, but times of different cases may not be comparable."
+        )
+    return warnings

@@ -1,0 +1,85 @@
+"""The summary at the end of a run. Everything is printed as plain text, never as markup."""
+
+import re
+
+from rich import box
+from rich import table as rich_table
+from rich.console import Console
+from rich.text import Text
+
+from orchestrator.report.cells import labelled
+from orchestrator.report.contrast import Table
+from orchestrator.report.headline import Headline, Standing, headlines
+from orchestrator.report.problems import Problem, cell_count, problems
+from orchestrator.report.units import ABSENT, counted, percent, ratio
+from orchestrator.results import Run
+
+# Causes listed of each kind, so that the summary fits a screen. The report has the rest.
+MOST_CAUSES = 8
+VERDICTS = ("faster", "same", "slower", "inconclusive")
+
+
+def print_summary(run: Run) -> None:
+    cells = labelled(run)
+    for headline in headlines(cells):
+        versus = f", against {headline.baseline}" if headline.baseline else ""
+        print_line(f"\n{headline.panel}{versus}", "bold")
+        print_table(_standings(headline))
+    found = problems(run, cells)
+    _print_problems(found.untimed, "not run", "dim")
+    _print_problems(found.failed, "failed", "red")
+    if found.flagged:
+        count = counted(cell_count(found.flagged), "cell")
+        print_line(f"\n{count} flagged: the report gives each cause and remedy.", "yellow")
+    for warning in found.warnings:
+        print_line(f"\n{warning}", "yellow")
+
+
+def print_line(line: str, style: str = "") -> None:
+    Console().print(_plain(line, style), soft_wrap=True)
+
+
+def print_table(table: Table) -> None:
+    printed = rich_table.Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    for title in table.header:
+        printed.add_column(_plain(title), overflow="fold")
+    for row in table.rows:
+        printed.add_row(*map(_plain, row))
+    console = Console()
+    # In a pipe or a CI log nothing needs folding, and a whole name can be searched for.
+    (console if console.is_terminal else Console(width=400)).print(printed)
+
+
+def _plain(text: str, style: str = "") -> Text:
+    """Control characters in a backend's message must not reach the terminal."""
+    return Text(re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]", " ", text), style)
+
+
+def _standings(headline: Headline) -> Table:
+    header = ("backend", "speed-up", "cells", "won/tied/lost/unsure", "of limit", "worst", "best")
+    return Table(header, [_row(standing) for standing in headline.standings])
+
+
+def _row(standing: Standing) -> tuple[str, ...]:
+    record = "/".join(str(standing.verdicts[verdict]) for verdict in VERDICTS)
+    return (
+        standing.backend,
+        "baseline" if standing.is_baseline else ratio(standing.speedup),
+        str(standing.shared or standing.timed),
+        record if standing.best else ABSENT,
+        percent(standing.pct_of_limit),
+        ratio(standing.worst.speedup if standing.worst else None),
+        ratio(standing.best.speedup if standing.best else None),
+    )
+
+
+def _print_problems(found: list[Problem], outcome: str, style: str) -> None:
+    if not found:
+        return
+    print_line(f"\n{counted(cell_count(found), 'cell')} {outcome}:", f"bold {style}")
+    for problem in found[:MOST_CAUSES]:
+        others = f" and {len(problem.cells) - 1} more" if len(problem.cells) > 1 else ""
+        where = f"{problem.cells[0]}{others}"
+        print_line(f"  {problem.status}: {problem.backend} on {where}: {problem.cause}", style)
+    if len(found) > MOST_CAUSES:
+        print_line(f"  The report has {counted(len(found) - MOST_CAUSES, 'more cause')}.", style)
