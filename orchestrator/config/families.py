@@ -55,17 +55,17 @@ def _fitted(
         for _ in range(FITTING_STEPS):
             keys = drawer(Dice(name, attempt), spec, kind, max(elements, 4))
             resolved = arguments.resolve(spec.model_copy(update=keys), dtype, Path())
-            size = _stored_bytes(tuple(resolved.values()))
+            size = stored_bytes(tuple(resolved.values()))
             if low <= size <= high:
                 return resolved
             elements *= (low + high) / 2 / size
     raise Invalid(f"found no {kind} layout of about {target:.0f} bytes; raise min_bytes", "random")
 
 
-def _stored_bytes(value: object) -> int:
+def stored_bytes(value: object) -> int:
     if isinstance(value, Operand):
         return (value.offset + value.layout.span) * DTYPES[value.layout.dtype].size
-    return sum(map(_stored_bytes, value)) if isinstance(value, tuple) else 0
+    return sum(map(stored_bytes, value)) if isinstance(value, tuple) else 0
 
 
 def _mul(dice: Dice, spec: CaseSpec, kind: Kind, elements: float) -> Drawn:

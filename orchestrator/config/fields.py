@@ -78,7 +78,7 @@ def _dtype(value: object, info: ValidationInfo) -> str:
     if name == "bool":
         raise ValueError("boolean masks are not supported; use integer indices (i64 or i32)")
     if name not in DTYPE_NAMES:
-        raise ValueError(f"{unknown('dtype', name, DTYPE_NAMES)} ({', '.join(DTYPES)})")
+        raise ValueError(unknown("dtype", name, DTYPE_NAMES))
     return DTYPE_NAMES[name]
 
 
@@ -134,6 +134,12 @@ DeviceName = Annotated[Device, one_of("device", get_args(Device))]
 ThreadCount = Annotated[int | Literal["max", "sweep"], BeforeValidator(_thread_count)]
 ParamName = Annotated[str, AfterValidator(_param_name)]
 Param = Annotated[int | str, BeforeValidator(_param)]
+Values = Annotated[
+    list[Param],
+    Field(min_length=1),
+    BeforeValidator(lambda value: value if isinstance(value, list) else [value]),
+]
+"""Not split at commas, which would make two points of `1,024`."""
 
 _Item = TypeVar("_Item")
 Several = Annotated[

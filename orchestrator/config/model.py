@@ -22,6 +22,7 @@ from orchestrator.config.fields import (
     Sizes,
     Text,
     Threads,
+    Values,
     one_of,
 )
 from orchestrator.config.validation import Spec
@@ -81,7 +82,7 @@ class RandomSpec(Spec):
 class Grid(Spec):
     """`params` as a mapping: every combination of the values."""
 
-    params: dict[ParamName, Several[Param]] = Field({})
+    params: dict[ParamName, Values] = Field({})
 
 
 class Rows(Spec):

@@ -99,6 +99,7 @@ def closest(word: str, known: Iterable[str]) -> str | None:
 def unknown(kind: str, word: object, known: Iterable[str]) -> str:
     """The message for a word that is none of `known`."""
     choices = list(known)
-    if match := closest(str(word), choices):
+    # Between two there is no need to guess, and `gpu` would be taken for `cpu`.
+    if len(choices) > 2 and (match := closest(str(word), choices)):
         return f"unknown {kind} {word!r}; did you mean {match!r}?"
     return f"unknown {kind} {word!r}; use one of {', '.join(choices)}"
