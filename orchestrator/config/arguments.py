@@ -49,6 +49,18 @@ def resolve(spec: CaseSpec, dtype: str, folder: Path) -> dict[str, Argument]:
     return _arguments(op.parameters, spec, operands, op.defaults)
 
 
+def label(resolved: dict[str, Argument]) -> str:
+    """The default text of the results' `shape` column, as in `input=1000x64;dim=0;index=100`."""
+
+    def text(value: Argument) -> str:
+        if isinstance(value, Operand):
+            return "x".join(map(str, value.layout.shape)) or "scalar"
+        return ",".join(map(text, value)) if isinstance(value, tuple) else str(value)
+
+    shown = (name for name, value in resolved.items() if not isinstance(value, bool | str))
+    return ";".join(f"{name}={text(resolved[name])}" for name in shown if name != "out")
+
+
 def _operand_specs(spec: CaseSpec) -> Iterator[tuple[Keys, OperandSpec]]:
     """In call order, which is also the order of a program's slots."""
     for name in parameters(spec.op):

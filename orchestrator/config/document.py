@@ -5,6 +5,8 @@ is a number where a number belongs, `010` is ten, `no` can be a name and `1:30` 
 """
 
 import re
+from collections.abc import Iterator
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
@@ -66,7 +68,7 @@ class _Builder:
     """Builds from the parser's events, so that limits hold before anything deep or large exists."""
 
     def __init__(self, content: bytes, file: str, problems: Problems) -> None:
-        self._events = yaml.parse(content, Loader=yaml.CBaseLoader)
+        self._events: Iterator[Any] = yaml.parse(content, Loader=yaml.CBaseLoader)
         self._problems = problems
         self._lines: dict[Keys, int] = {}
         self._anchors: dict[str, tuple[object, int]] = {}
@@ -107,6 +109,9 @@ class _Builder:
             self._anchors[event.anchor] = value, self._values - before
         return value
 
+    def _until(self, end: type[yaml.Event]) -> Iterator[Any]:
+        return takewhile(lambda event: not isinstance(event, end), self._events)
+
     def _count(self, values: int, event: Any) -> None:
         self._values += values
         if self._values > limits.VALUES:
@@ -116,7 +121,7 @@ class _Builder:
     def _sequence(self, keys: Keys) -> list[object]:
         items: list[object] = []
         previous_end = None
-        while not isinstance(event := next(self._events), yaml.SequenceEndEvent):
+        for event in self._until(yaml.SequenceEndEvent):
             here = (*keys, len(items))
             items.append(self._value(event, here))
             scalar = isinstance(event, yaml.ScalarEvent)
@@ -129,14 +134,14 @@ class _Builder:
 
     def _mapping(self, keys: Keys) -> dict[str, object]:
         own: dict[str, object] = {}
-        while not isinstance(event := next(self._events), yaml.MappingEndEvent):
-            if not isinstance(event, yaml.ScalarEvent):
+        for event in self._until(yaml.MappingEndEvent):
+            if not hasattr(event, "value"):
                 raise _Refusal("a key must be a word", event)
             here = (*keys, event.value)
             if event.value in own:
                 message = f"repeats the key on line {self._lines[here]}; keep one of them"
                 self._problems.add(self.root.at(*here), message)
-            self._lines[here] = event.start_mark.line + 1  # type: ignore[union-attr]
+            self._lines[here] = event.start_mark.line + 1
             own[event.value] = self._value(next(self._events), here)
         merged = own.pop("<<", [])
         for source in merged if isinstance(merged, list) else [merged]:

@@ -12,7 +12,7 @@ from orchestrator.config.files import File
 from orchestrator.config.model import CaseSpec, Grid, RandomSpec, Repeats, Rows
 from orchestrator.config.problems import Invalid, Place, Problems
 from orchestrator.config.validation import salvage, validate
-from runners.case import Argument, Case, Operand
+from runners.case import Case
 from runners.ops import OPS
 
 ALL_PARAMETERS = {name for op in (*OPS, "region") for name in arguments.parameters(op)}
@@ -100,7 +100,7 @@ def _written(entry: Entry, spec: CaseSpec, params: Params, dtypes: list[str] | N
 
     def case(dtype: str) -> Case:
         resolved = arguments.resolve(spec, dtype, entry.file.path.parent)
-        return Case(name, family, label or _label(resolved), spec.op, dtype, resolved)
+        return Case(name, family, label or arguments.label(resolved), spec.op, dtype, resolved)
 
     own = {dtype: case(dtype) for dtype in entry.dtypes}
     cases = []
@@ -116,8 +116,8 @@ def _drawn(
 ) -> Iterator[Named]:
     seed = entry.file.seed if random.seed is None else random.seed
     stem = _filled(spec.name, params, "name")
-    for name, dtype, resolved in families.draw(spec, random, stem, seed, dtypes or entry.dtypes):
-        yield name, [Case(name, name, _label(resolved), spec.op, dtype, resolved)]
+    for case in families.draw(spec, random, stem, seed, dtypes or entry.dtypes):
+        yield case.name, [case]
 
 
 def _filled(template: str, params: Params, key: str) -> str:
@@ -125,15 +125,3 @@ def _filled(template: str, params: Params, key: str) -> str:
         return fill(template, params) if params else template
     except ValueError as error:
         raise Invalid(str(error), key) from None
-
-
-def _label(resolved: dict[str, Argument]) -> str:
-    """As in `input=1000x64;dim=0;index=100`."""
-
-    def text(value: Argument) -> str:
-        if isinstance(value, Operand):
-            return "x".join(map(str, value.layout.shape)) or "scalar"
-        return ",".join(map(text, value)) if isinstance(value, tuple) else str(value)
-
-    shown = (name for name, value in resolved.items() if not isinstance(value, bool | str))
-    return ";".join(f"{name}={text(resolved[name])}" for name in shown if name != "out")

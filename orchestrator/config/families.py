@@ -9,7 +9,8 @@ from orchestrator.config import arguments
 from orchestrator.config.dice import Dice
 from orchestrator.config.model import CaseSpec, Kind, OperandSpec, RandomSpec
 from orchestrator.config.problems import Invalid
-from runners.case import Argument, Operand
+from runners.arena import places
+from runners.case import Case, Pattern
 from runners.layout import DTYPES
 
 DRAWN = ("lhs", "rhs", "input", "dim", "index", "indices", "source", "out", "label")
@@ -17,6 +18,8 @@ DRAWN = ("lhs", "rhs", "input", "dim", "index", "indices", "source", "out", "lab
 
 MUL_KINDS: tuple[Kind, ...] = get_args(Kind)
 INDEX_KINDS = tuple(kind for kind in MUL_KINDS if kind != "broadcast")
+
+PATTERNS: tuple[Pattern, ...] = ("uniform", "uniform", "sorted", "zipf")
 
 FITTING_STEPS = 3
 """Sizes are nearly linear in the element count, so the second step usually lands."""
@@ -28,8 +31,8 @@ Drawer = Callable[[Dice, CaseSpec, Kind, float], Drawn]
 
 def draw(
     spec: CaseSpec, random: RandomSpec, stem: str, seed: int, dtypes: list[str]
-) -> Iterator[tuple[str, str, dict[str, Argument]]]:
-    """The name, dtype and arguments of each case. Raising `count` leaves the first ones as is."""
+) -> Iterator[Case]:
+    """Each case depends on its name alone, so a larger `count` keeps the first ones."""
     drawer = DRAWERS.get(spec.op.removesuffix("_"))
     if drawer is None:
         raise Invalid(f"cannot draw the operands of {spec.op}; write them out", "random")
@@ -41,12 +44,12 @@ def draw(
         kind = kinds[number % len(kinds)]
         name = f"{stem}_{kind}_s{seed}_{number:03}"
         dtype = Dice(name, "dtype").choice(dtypes)
-        yield name, dtype, _fitted(drawer, spec, random, name, kind, dtype)
+        yield _fitted(drawer, spec, random, name, kind, dtype)
 
 
 def _fitted(
     drawer: Drawer, spec: CaseSpec, random: RandomSpec, name: str, kind: Kind, dtype: str
-) -> dict[str, Argument]:
+) -> Case:
     """Draws a size, then scales a layout until its operands together are within 1.5x of it."""
     target = Dice(name, "size").log_uniform(random.min_bytes, random.max_bytes)
     low, high = max(random.min_bytes, target / 1.5), min(random.max_bytes, target * 1.5)
@@ -55,17 +58,16 @@ def _fitted(
         for _ in range(FITTING_STEPS):
             keys = drawer(Dice(name, attempt), spec, kind, max(elements, 4))
             resolved = arguments.resolve(spec.model_copy(update=keys), dtype, Path())
-            size = stored_bytes(tuple(resolved.values()))
+            case = Case(name, name, arguments.label(resolved), spec.op, dtype, resolved)
+            size = stored_bytes(case)
             if low <= size <= high:
-                return resolved
+                return case
             elements *= (low + high) / 2 / size
     raise Invalid(f"found no {kind} layout of about {target:.0f} bytes; raise min_bytes", "random")
 
 
-def stored_bytes(value: object) -> int:
-    if isinstance(value, Operand):
-        return (value.offset + value.layout.span) * DTYPES[value.layout.dtype].size
-    return sum(map(stored_bytes, value)) if isinstance(value, tuple) else 0
+def stored_bytes(case: Case) -> int:
+    return sum(place.size for place in places(case).values())
 
 
 def _mul(dice: Dice, spec: CaseSpec, kind: Kind, elements: float) -> Drawn:
@@ -107,7 +109,7 @@ def _pick(dice: Dice, spec: CaseSpec, positions: int) -> tuple[int, OperandSpec]
     plain = spec.op.removesuffix("_") in ("index_copy", "index_put", "scatter")
     plain = plain and not spec.accumulate
     count = max(1, round(positions * dice.log_uniform(1 / 16, 1 if plain else 2)))
-    pattern = dice.choice(("uniform", "uniform", "sorted", "zipf"))
+    pattern = dice.choice(PATTERNS)
     return count, OperandSpec(shape=[count], pattern="unique" if plain else pattern)
 
 

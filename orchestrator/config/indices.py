@@ -12,6 +12,7 @@ from orchestrator.config.operands import view
 from orchestrator.config.paths import beside
 from orchestrator.config.problems import Invalid, Keys
 from runners.case import Indices, Operand, Pattern
+from runners.layout import Shape
 from runners.program import Program
 
 INDEX_KEYS = ("pattern", "high", "file")
@@ -29,7 +30,7 @@ ZEROS = Reach(1, wraps=False)
 
 
 class IndexFile(NamedTuple):
-    shape: tuple[int, ...]
+    shape: Shape
     lowest: int
     highest: int
 
@@ -96,26 +97,20 @@ def region_reach(spec: OperandSpec, folder: Path) -> Reach:
 def check_unique(operands: Mapping[Keys, Operand], dim: int | None = None) -> None:
     """Refuses `unique` where more indices are wanted than there are positions.
 
-    Indices along a `dim` need only differ along it; operands used together, only as tuples.
+    Indices along a `dim` need only differ along it; operands of one shape, only as tuples.
     """
-    rules = {keys: operand.indices for keys, operand in operands.items() if operand.indices}
-    unique = {keys: rule.high for keys, rule in rules.items() if rule.pattern == "unique"}
-    together = len(unique) == len(operands)
-    for keys, high in unique.items():
-        count = _stored(operands[keys], dim)
-        room = prod(unique.values()) if together else high
-        if count > room:
+    highs: dict[Shape, dict[Keys, int]] = {}
+    for keys, operand in operands.items():
+        if operand.indices and operand.indices.pattern == "unique" and operand.layout.numel:
+            axes = zip(operand.layout.shape, operand.layout.strides, strict=True)
+            stored = tuple(extent if stride else 1 for extent, stride in axes)
+            highs.setdefault(stored, {})[keys] = operand.indices.high
+    for stored, group in highs.items():
+        count = stored[dim] if dim is not None and len(stored) > 1 else prod(stored)
+        if count > (room := prod(group.values())):
             wanted = f"{count} unique indices do not fit in {room} positions"
-            raise Invalid(f"{wanted}; use fewer, or `pattern: uniform` to allow repeats", *keys)
-
-
-def _stored(operand: Operand, dim: int | None) -> int:
-    layout = operand.layout
-    extents = [
-        extent if stride else min(extent, 1)
-        for extent, stride in zip(layout.shape, layout.strides, strict=True)
-    ]
-    return extents[dim] if dim is not None and len(extents) > 1 and layout.numel else prod(extents)
+            advice = "use fewer, or `pattern: uniform` to allow repeats"
+            raise Invalid(f"{wanted}; {advice}", *next(iter(group)))
 
 
 def _describe(path: Path) -> IndexFile:

@@ -37,16 +37,19 @@ class OperandSpec(Spec):
     """A view of its own storage: shape, strides and offset, then permute, then expand."""
 
     shape: Sizes | None = None
-    strides: Sizes | None = Field(None, description="In elements. Default: contiguous.")
-    offset: Natural = Field(0, description="Elements of storage before the first one.")
+    strides: Sizes | None = Field(default=None, description="In elements. Default: contiguous.")
+    offset: Natural = Field(default=0, description="Elements of storage before the first one.")
     permute: Axes | None = None
     expand: Axes | None = None
-    dtype: DTypeName | None = Field(None, description="For an index: i64 (default) or i32.")
+    dtype: DTypeName | None = Field(default=None, description="For an index: i64 (default) or i32.")
     pattern: Annotated[Pattern, one_of("pattern", get_args(Pattern))] | None = Field(
-        None, description="How an index is filled. Default: unique for plain writes, else uniform."
+        default=None,
+        description="How an index is filled. Default: unique for plain writes, else uniform.",
     )
-    high: Positive | None = Field(None, description="Indices stay below this.")
-    file: Filled | None = Field(None, description="A .npy file of indices, beside the config.")
+    high: Positive | None = Field(default=None, description="Indices stay below this.")
+    file: Filled | None = Field(
+        default=None, description="A .npy file of indices, beside the config."
+    )
 
 
 def _bare_shape(value: object) -> object:
@@ -67,7 +70,7 @@ class RandomSpec(Spec):
     min_bytes: ByteSize = ByteSize(1000)
     max_bytes: ByteSize = ByteSize(100 * 10**6)
     kinds: Several[Annotated[Kind, one_of("kind", get_args(Kind))]] | None = None
-    seed: Natural | None = Field(None, description="Default: the config's seed.")
+    seed: Natural | None = Field(default=None, description="Default: the config's seed.")
 
     @model_validator(mode="after")
     def _has_room(self) -> Self:
@@ -82,7 +85,7 @@ class RandomSpec(Spec):
 class Grid(Spec):
     """`params` as a mapping: every combination of the values."""
 
-    params: dict[ParamName, Values] = Field({})
+    params: dict[ParamName, Values] = Field(default={})
 
 
 class Rows(Spec):
@@ -103,9 +106,9 @@ class CaseSpec(Repeats):
 
     name: Text = Field(description="With {param} for each param that varies.")
     op: Annotated[str, one_of("op", [*OPS, "region"])]
-    label: Text | None = Field(None, description="The results' shape column, with {param}.")
+    label: Text | None = Field(default=None, description="The results' shape column, with {param}.")
     params: dict[str, list[int | str] | int | str] | list[dict[str, int | str]] | None = Field(
-        None, description="A mapping is a product; a list of mappings is those rows."
+        default=None, description="A mapping is a product; a list of mappings is those rows."
     )
     lhs: OperandField | None = None
     rhs: OperandField | None = None
@@ -117,8 +120,8 @@ class CaseSpec(Repeats):
     accumulate: Flag | None = None
     reduce: Annotated[str, one_of("reduce", REDUCTIONS)] | None = None
     include_self: Flag | None = None
-    out: OperandField | None = Field(None, description="Default: contiguous.")
-    fn: Filled | None = Field(None, description="A region's file.py:name or module:name.")
+    out: OperandField | None = Field(default=None, description="Default: contiguous.")
+    fn: Filled | None = Field(default=None, description="A region's file.py:name or module:name.")
     args: Annotated[list[OperandField], Field(min_length=1)] | None = None
 
 
@@ -139,12 +142,13 @@ class BackendSpec(Spec):
 
     name: Text
     use: Text | None = Field(
-        None, description="A .py file beside the config, a module or a built-in. Default: name."
+        default=None,
+        description="A .py file beside the config, a module or a built-in. Default: name.",
     )
     env: dict[
         Annotated[Text, AfterValidator(_variable_name)],
         Annotated[str, BeforeValidator(_variable_value, json_schema_input_type=str | float | bool)],
-    ] = Field({})
+    ] = Field(default={})
 
 
 def _bare_name(value: object) -> object:
@@ -159,23 +163,27 @@ BackendField = Annotated[
 class FileSpec(Spec):
     """The top level of a file."""
 
-    name: Text | None = Field(None, description="Default: the file's name.")
+    name: Text | None = Field(default=None, description="Default: the file's name.")
     backends: Annotated[list[BackendField], Field(min_length=1), COMMAS] | None = Field(
-        None, description="Default: every built-in but torch-compile."
+        default=None, description="Default: every built-in but torch-compile."
     )
-    baseline: Text | None = Field(None, description="Default: the first backend.")
-    devices: Several[DeviceName] | None = Field(None, description="Default: those present.")
-    threads: Threads = Field([1, "max"], description="Counts and max, or sweep: 1, 2, 4 ... max.")
-    dtypes: Several[DTypeName] | None = Field(None, description="Default: f32.")
-    timeout: float = Field(120, gt=0, le=limits.TIMEOUT_SECONDS, description="Seconds for a cell.")
+    baseline: Text | None = Field(default=None, description="Default: the first backend.")
+    devices: Several[DeviceName] | None = Field(default=None, description="Default: those present.")
+    threads: Threads = Field(
+        default=[1, "max"], description="Counts and max, or sweep: 1, 2, 4 ... max."
+    )
+    dtypes: Several[DTypeName] | None = Field(default=None, description="Default: f32.")
+    timeout: float = Field(
+        default=120, gt=0, le=limits.TIMEOUT_SECONDS, description="Seconds for a cell."
+    )
     cache: Annotated[Literal["warm", "cold"], one_of("cache", ["warm", "cold"])] | None = Field(
-        None, description="Default: warm on cpu, cold on cuda."
+        default=None, description="Default: warm on cpu, cold on cuda."
     )
-    seed: Natural | None = Field(None, description="Default: 0.")
+    seed: Natural | None = Field(default=None, description="Default: 0.")
     include: Annotated[list[Text], COMMAS] = Field(
-        [], description="Files or shipped suites whose cases to add."
+        default=[], description="Files or shipped suites whose cases to add."
     )
-    cases: list[Any] = Field([])
+    cases: list[Any] = Field(default=[])
     """Each is validated apart, once for each point of its `params`."""
 
 
@@ -185,6 +193,6 @@ def json_schema() -> dict[str, Any]:
     class Config(FileSpec):
         """A stridebench config."""
 
-        cases: list[CaseSpec] = Field([])
+        cases: list[CaseSpec] = Field(default=[])
 
     return {"$schema": GenerateJsonSchema.schema_dialect, **Config.model_json_schema()}

@@ -35,7 +35,7 @@ def test_a_name_tells_the_truth_about_its_layouts(load):
     assert {case.dtype for case in cases} == set(DTYPES)
     permuted = {tuple(map(is_contiguous, layouts(c))) for c in cases if "permuted" in c.name}
     assert len(permuted) == 4
-    sizes = sorted(stored_bytes(tuple(case.arguments.values())) for case in cases)
+    sizes = sorted(stored_bytes(case) for case in cases)
     assert 1e3 <= sizes[0] < 2e3 and 3e5 < sizes[200] < 2e6 and 2e8 < sizes[-1] <= 5e8
 
 
@@ -44,7 +44,7 @@ def test_every_op_can_be_drawn_within_its_bounds(load, op):
     extra = "reduce: mean" if "reduce" in op else ""
     cases = load(family(op, "count: 40, min_bytes: 500, max_bytes: 1 MB", extra)).cases
     assert len(cases) == 40
-    assert all(500 <= stored_bytes(tuple(case.arguments.values())) <= 1e6 for case in cases)
+    assert all(500 <= stored_bytes(case) <= 1e6 for case in cases)
 
 
 def test_seeds(load):
