@@ -10,7 +10,7 @@ from torch._ops import OpOverload
 from runners.layout import Layout
 from runners.ops import OPS
 from runners.program import Program
-from runners.storage import tensors_in
+from runners.storage import storage_of, tensors_in
 from runners.tensors import layout_of
 
 Scalar = Callable[[Any, Tensor], Tensor]
@@ -24,6 +24,7 @@ _PARAMETERS = {
     "value": "source",
     "values": "source",
 }
+_INDICES = ("index", "indices")
 _OVERWRITES = ("copy_", "fill_", "fill", "zero_", "normal_", "uniform_", "random_")
 # Views whose schemas do not say so.
 _VIEWS = ("_unsafe_view", "unsafe_split", "unsafe_split_with_sizes")
@@ -49,25 +50,23 @@ class Call(NamedTuple):
     def dtype(self) -> torch.dtype:
         return self.tensors[0].dtype
 
-    def map(self, change: Callable[[Tensor, str], Any]) -> dict[str, Any]:
-        """The arguments, with each tensor and its parameter's name put through `change`."""
-
-        def changed(value: Any, name: str) -> Any:
-            if isinstance(value, list | tuple):
-                return tuple(changed(item, name) for item in value)
-            return change(value, name) if isinstance(value, Tensor) else value
-
-        return {name: changed(value, name) for name, value in self.arguments.items()}
+    @property
+    def indices(self) -> list[Tensor]:
+        return list(tensors_in([self.arguments.get(name) for name in _INDICES]))
 
     def lower(self, data_dtype: str | None = None) -> Program:
         """The call's program. `data_dtype` replaces the dtype of all operands but the indices."""
 
-        def described(tensor: Tensor, name: str) -> Layout:
-            if data_dtype is None or name in ("index", "indices"):
-                return layout_of(tensor, name)
-            return Layout(tuple(tensor.shape), tensor.stride(), data_dtype)
+        def described(name: str, value: Any) -> Any:
+            if isinstance(value, list | tuple):
+                return tuple(described(name, item) for item in value)
+            if not isinstance(value, Tensor):
+                return value
+            if data_dtype is None or name in _INDICES:
+                return layout_of(value, name)
+            return Layout(tuple(value.shape), value.stride(), data_dtype)
 
-        return OPS[self.op].lower(*self.map(described).values())
+        return OPS[self.op].lower(*(described(*item) for item in self.arguments.items()))
 
 
 class Operator(NamedTuple):
@@ -91,6 +90,11 @@ class Operator(NamedTuple):
         return overload.is_view or torch.Tag.inplace_view in overload.tags or self.name in _VIEWS
 
     @property
+    def is_allocation(self) -> bool:
+        """Whether it only makes a tensor, and leaves it uninitialised."""
+        return self.name.removeprefix("new_").startswith("empty")
+
+    @property
     def written(self) -> list[Tensor]:
         """The arguments whose elements it changes."""
         schema = self.overload._schema.arguments
@@ -108,6 +112,11 @@ class Operator(NamedTuple):
         if name.startswith("new_") or name.endswith("_like") or name in _OVERWRITES:
             unread.add("self")
         return list(tensors_in([v for k, v in self.arguments.items() if k not in unread]))
+
+    def targets(self, result: Any) -> list[Tensor]:
+        """All that it wrote in giving `result`: arguments, and new tensors."""
+        given = set(map(storage_of, tensors_in(self.arguments)))
+        return self.written + [new for new in tensors_in(result) if storage_of(new) not in given]
 
     def as_call(self, result: Any, scalar: Scalar) -> Call | None:
         """The same work as a call of one of the ops, if it is that."""

@@ -1,6 +1,7 @@
 """Which tensors share memory, and views of that memory."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from copy import deepcopy
 from dataclasses import fields, is_dataclass
 from typing import Any
 
@@ -27,6 +28,11 @@ def tensors_in(value: Any) -> Iterator[Tensor]:
             yield from tensors_in(item)
     elif is_dataclass(value) and not isinstance(value, type):
         yield from tensors_in([getattr(value, field.name) for field in fields(value)])
+
+
+def with_tensors(value: Any, change: Callable[[Tensor], Tensor]) -> Any:
+    """A copy of any nested `value`, with each tensor put through `change`."""
+    return deepcopy(value, {id(tensor): change(tensor) for tensor in tensors_in(value)})
 
 
 def unexpanded(tensor: Tensor) -> Tensor:

@@ -111,7 +111,7 @@ class _Exports(TorchFunctionMode):
 
 def _moves(operator: Operator, result: Any) -> list[Move]:
     name = operator.name
-    if "empty" in name:
+    if operator.is_allocation:
         return []
     # PyTorch takes a few oddities that the ops refuse. Those are counted like any other operator.
     with suppress(OperandError):
@@ -119,8 +119,7 @@ def _moves(operator: Operator, result: Any) -> list[Move]:
             return moves
     if name == "cat":
         return _concatenation(operator, result)
-    given = set(map(storage_of, tensors_in(operator.arguments)))
-    targets = operator.written + [t for t in tensors_in(result) if storage_of(t) not in given]
+    targets = operator.targets(result)
     if torch.Tag.pointwise in operator.overload.tags or name in _COPIES:
         return [_pointwise(target, operator.read) for target in targets]
     sources = tuple(map(Reach.whole, operator.read))
