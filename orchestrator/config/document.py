@@ -50,6 +50,8 @@ def _syntax_problem(error: yaml.MarkedYAMLError, content: bytes, file: str) -> t
     text = b"".join(content.splitlines()[line : line + 1])
     if b"\t" in text:
         message += "; indent with spaces, not tabs"
+    elif "\N{NO-BREAK SPACE}".encode() in content:
+        message += "; the file has no-break spaces, as web pages give: replace them with plain ones"
     elif re.search(rb"\{\w+\}", text):
         message += '; put quotes around text with braces, as in "{n}x{n}"'
     elif not isinstance(error, _Refusal):

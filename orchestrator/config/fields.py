@@ -53,7 +53,7 @@ def _integer(value: object, info: ValidationInfo) -> int:
 def _text(value: object) -> str:
     if not isinstance(value, str):
         raise ValueError('expected text; put it in quotes, as in "{n}x{n}"')
-    if not value.strip() or not value.isprintable():
+    if not value.strip() or re.search(r"[\x00-\x1f\x7f-\x9f]", value):
         raise ValueError(f"expected one line of printable text, not {value!r}")
     return value
 

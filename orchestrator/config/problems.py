@@ -44,7 +44,7 @@ class Place:
 
     def __str__(self) -> str:
         if not self.file:
-            return f"--{self.keys[0]}"
+            return "--" + " ".join(key for key in self.keys if isinstance(key, str))
         path = "".join(f"[{key}]" if isinstance(key, int) else f".{key}" for key in self.keys)
         return f"{self.position}: {path.removeprefix('.')}" if path else self.position
 

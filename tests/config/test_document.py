@@ -65,6 +65,7 @@ def test_empty_keys_and_document_markers_are_harmless(load):
         (f"{CASES}---\n{CASES}", ":4: a second document"),
         ("cases:\n\t- name: a", ":2: found character that cannot start any token"),
         ("cases:\n  - name: {n}x{n}\n", "put quotes around"),
+        (f"name:\xa0a\n{CASES}", "no-break spaces"),
         ("cases: [\n", "check the indentation"),
         ("cases: !!python/object/apply:os.getcwd []", "means nothing in a config"),
         ("cases: &loop [*loop]", "*loop needs a finished &loop"),

@@ -32,6 +32,11 @@ def test_defaults(load):
     assert [case.dtype for case in suite.cases] == ["f32"]
 
 
+def test_a_name_may_be_any_line_of_text(load):
+    name = "<b>$x_{1}$ \N{MAN}\N{ZERO WIDTH JOINER}\N{MICROSCOPE}"
+    assert names(load(f"cases: [{{name: '{name}', {MUL}}}]")) == [name]
+
+
 def test_one_value_or_commas_stand_for_a_list(load):
     suite = load(f"threads: 2\ndtypes: torch.float64, half, f64\nbackends: rust\n{CASES}")
     assert (suite.threads, suite.baseline) == ((2,), "rust")
