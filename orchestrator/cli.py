@@ -1,0 +1,210 @@
+"""The `orchestrate` command. It only parses and calls, and imports late to answer quickly."""
+
+import json
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+from typer import Argument, Option, echo
+
+if TYPE_CHECKING:
+    from orchestrator.suite import Suite
+
+FAILURE, USAGE, INTERRUPTED = 1, 2, 130
+
+app = typer.Typer(
+    help="""Checked, interleaved benchmarks of tensor kernels.
+
+    `orchestrate CONFIG` is short for `orchestrate run CONFIG`; see `orchestrate run --help` for
+    its options. CONFIG is a YAML file, or a shipped suite such as smoke, quick or full.""",
+    add_completion=False,
+    no_args_is_help=True,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+
+Config = Annotated[str, Argument(metavar="CONFIG", help="A YAML file, or a shipped suite's name.")]
+Threads = Annotated[
+    str | None,
+    Option("--threads", "--num-threads", metavar="1,2,max", help="Thread counts, or `sweep`."),
+]
+Dtypes = Annotated[str | None, Option(metavar="f64,c64", help="Replace every case's dtypes.")]
+Backends = Annotated[str | None, Option(metavar="torch,rust", help="Only these backends.")]
+Devices = Annotated[str | None, Option(metavar="cpu,cuda", help="Only these devices.")]
+Keyword = Annotated[
+    str | None, Option("-k", "--keyword", metavar="GLOB", help="Only cases whose names match.")
+]
+Runs = Annotated[
+    int | None, Option(metavar="N", help="Exactly N rounds, however wide the interval.")
+]
+Warmups = Annotated[int | None, Option(metavar="N", help="Untimed calls before the first round.")]
+Output = Annotated[Path | None, Option("--output", "-o", metavar="DIR", help="Where to write.")]
+
+
+def _suite(context: typer.Context) -> "Suite":
+    """The config, with those of the command's options that override it."""
+    from orchestrator.config import ConfigError, Overrides, load_suite
+
+    given = {name: value for name, value in context.params.items() if hasattr(Overrides, name)}
+    with _refusing(ConfigError):
+        return load_suite(context.params["config"], Overrides(**given))
+
+
+@contextmanager
+def _refusing(*errors: type[Exception]) -> Iterator[None]:
+    try:
+        yield
+    except errors as error:
+        echo(str(error), err=True)
+        raise typer.Exit(USAGE) from None
+
+
+@app.command()
+def run(
+    context: typer.Context,
+    config: Config,
+    output: Output = None,
+    threads: Threads = None,
+    dtypes: Dtypes = None,
+    backends: Backends = None,
+    devices: Devices = None,
+    keyword: Keyword = None,
+    runs: Runs = None,
+    warmups: Warmups = None,
+    resume: Annotated[bool, Option("--resume", help="Measure only what is missing.")] = False,
+    slurm: Annotated[
+        str | None, Option(metavar="SPEC", help="Shard the cases over Slurm jobs.")
+    ] = None,
+) -> None:
+    """Check and time every cell, and write the report."""
+    suite = _suite(context)
+
+    from orchestrator.config import ConfigError
+    from orchestrator.report.terminal import print_summary
+    from orchestrator.results import RunError
+    from orchestrator.results.schema import FAILED
+    from orchestrator.running import Interrupted, run_suite
+
+    with _refusing(ConfigError, RunError):
+        try:
+            result = run_suite(suite, ["orchestrate", *context.obj], output, resume, slurm)
+            failed = result.results["status"].is_in(FAILED).any() or not result.complete
+            status = FAILURE if failed else 0
+        except Interrupted as interruption:
+            result, status = interruption.run, INTERRUPTED
+    print_summary(result)
+    if not result.complete:
+        echo(f"Cases are missing. To go on, add: --output {result.directory} --resume", err=True)
+    echo(f"Report: {result.directory}/report.html")
+    raise typer.Exit(status)
+
+
+@app.command()
+def plan(
+    context: typer.Context,
+    config: Config,
+    threads: Threads = None,
+    dtypes: Dtypes = None,
+    backends: Backends = None,
+    devices: Devices = None,
+    keyword: Keyword = None,
+) -> None:
+    """Show what would run, its peak memory and rough duration."""
+    from orchestrator.machine import Machine
+    from orchestrator.preview import preview
+
+    echo("\n".join(preview(_suite(context), Machine.here())))
+
+
+@app.command()
+def check(
+    context: typer.Context,
+    config: Config,
+    threads: Threads = None,
+    dtypes: Dtypes = None,
+    backends: Backends = None,
+    devices: Devices = None,
+    keyword: Keyword = None,
+) -> None:
+    """Check every backend without timing it.
+
+    With no GPU, Triton kernels run on the CPU under a checked interpreter.
+    """
+    suite = _suite(context)
+
+    from orchestrator.checking import check_suite
+    from orchestrator.results import RunError
+
+    with _refusing(RunError):
+        raise typer.Exit(0 if check_suite(suite, echo) else FAILURE)
+
+
+@app.command()
+def report(
+    runs: Annotated[list[Path], Argument(metavar="RUN...", help="Run directories or CSV files.")],
+    output: Output = None,
+) -> None:
+    """Merge runs or CSV files into one report."""
+    from orchestrator.directories import new_directory, refuse_overwrite
+    from orchestrator.report import write_report
+    from orchestrator.report.terminal import print_summary
+    from orchestrator.results import RunError, load, merge, save
+
+    with _refusing(RunError):
+        if len(runs) == 1 and runs[0].is_dir() and output in (None, runs[0]):
+            result, output = load(runs[0]), runs[0]
+        else:
+            result = merge([load(path) for path in runs])
+            output = output or new_directory("merged")
+            refuse_overwrite(output)
+            save(result, output)
+        path = write_report(result, output)
+    print_summary(result)
+    echo(f"Report: {path}")
+
+
+@app.command()
+def compare(
+    old: Annotated[Path, Argument(metavar="OLD", help="The run to hold the new one to.")],
+    new: Annotated[Path, Argument(metavar="NEW", help="The run under test.")],
+    threshold: Annotated[float, Option(min=0, help="The slowdown that is a regression.")] = 0.05,
+    markdown: Annotated[bool, Option("--markdown", help="Print Markdown instead.")] = False,
+    output: Annotated[
+        Path | None, Option("--output", "-o", metavar="DIR", help="Also write an HTML report.")
+    ] = None,
+) -> None:
+    """Exit with 1 if NEW has a regression against OLD."""
+    from orchestrator import compare as comparing
+    from orchestrator.directories import refuse_overwrite
+    from orchestrator.results import RunError, load
+
+    with _refusing(RunError):
+        comparison = comparing.compare(load(old), load(new), threshold)
+        if output is not None:
+            refuse_overwrite(output)
+            echo(f"Report: {comparison.write_report(output)}", err=True)
+    if markdown:
+        echo(comparison.markdown())
+    else:
+        comparison.print()
+    raise typer.Exit(FAILURE if comparison.failed else 0)
+
+
+@app.command()
+def schema() -> None:
+    """Print the JSON Schema of a config, for editors."""
+    from orchestrator.config import json_schema
+
+    echo(json.dumps(json_schema(), indent=2))
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    typed = list(sys.argv[1:] if arguments is None else arguments)
+    commands = [info.callback.__name__ for info in app.registered_commands if info.callback]
+    named = not typed or typed[0] in (*commands, "-h", "--help")
+    app(typed if named else ["run", *typed], prog_name="orchestrate", obj=typed)

@@ -1,0 +1,46 @@
+"""What this machine has, and how much of it this process may use."""
+
+import hashlib
+import platform
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+import psutil
+
+from orchestrator.machine.gpu import Gpu, find_gpu
+from orchestrator.machine.topology import Topology, read_topology
+
+
+@dataclass(frozen=True)
+class Machine:
+    cpu: str
+    topology: Topology
+    gpu: Gpu | None
+
+    @classmethod
+    def here(cls) -> Self:
+        lines = (line.partition(":") for line in Path("/proc/cpuinfo").read_text().splitlines())
+        names = (value.strip() for key, _, value in lines if key.strip() == "model name")
+        return cls(next(names, platform.machine()), read_topology(), find_gpu())
+
+    def describe(self) -> dict[str, Any]:
+        return {
+            "cpu": self.cpu,
+            "cores": len({cpu.core for cpu in self.topology.cpus}),
+            "cpus": [cpu.id for cpu in self.topology.cpus],
+            "usable": self.topology.usable,
+            "caches": self.topology.cache_sizes(),
+            "memory": psutil.virtual_memory().total,
+            "kernel": platform.release(),
+            "gpu": self.gpu.name if self.gpu else None,
+            "gpu_l2": self.gpu.l2_bytes if self.gpu else None,
+        }
+
+    @property
+    def label(self) -> str:
+        """The same for machines that are alike, and free of host names since runs get published."""
+        traits = self.describe()
+        alike = repr([traits[key] for key in ("cpu", "cores", "usable", "caches", "kernel", "gpu")])
+        parts = [self.cpu, f"{self.topology.usable} CPUs", *([self.gpu.name] if self.gpu else [])]
+        return f"{', '.join(parts)} ({hashlib.sha256(alike.encode()).hexdigest()[:4]})"

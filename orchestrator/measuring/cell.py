@@ -1,0 +1,60 @@
+"""One backend on one case in one lane, while it is being measured."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from statistics import median
+from typing import Any
+
+from orchestrator.measuring.seat import Seat
+from orchestrator.planning import Lane
+from runners.protocol import CellFailure, Observations, Slice, Status
+
+
+@dataclass
+class Cell:
+    backend: str
+    lane: Lane
+    seat: Seat | None
+    seconds_left: float
+    status: Status = "ok"
+    detail: str | None = None
+    first_call_ms: float = 0.0
+    slices: list[Slice] = field(default_factory=list)
+    observations: Observations = field(default_factory=Observations)
+
+    @property
+    def ok(self) -> bool:
+        return self.status == "ok"
+
+    @property
+    def samples_ms(self) -> list[float]:
+        return [ms for taken in self.slices for ms in taken.ms]
+
+    @property
+    def median_ms(self) -> float:
+        return median(self.samples_ms)
+
+    def fail(self, status: Status, detail: str) -> None:
+        if self.ok:
+            self.status = status
+            self.detail = f"{detail} ({self.detail})" if self.detail else detail
+            self.slices = []
+
+    @contextmanager
+    def guarded(self, stage: str = "") -> Iterator[None]:
+        """A failure inside ends this cell and nothing else."""
+        try:
+            yield
+        except CellFailure as failure:
+            self.fail(failure.status, stage + failure.detail)
+
+    def ask(self, method: str, *arguments: object) -> Any:
+        """Only the time that its own worker takes counts against a cell's `timeout`."""
+        assert self.seat is not None
+        start = time.monotonic()
+        try:
+            return self.seat.request(method, *arguments, timeout=self.seconds_left)
+        finally:
+            self.seconds_left -= time.monotonic() - start

@@ -1,0 +1,65 @@
+"""Reasons to doubt a time, each as "symptom: cause; remedy"."""
+
+from collections.abc import Iterator, Sequence
+
+from orchestrator.measuring.cell import Cell
+from orchestrator.measuring.verdicts import TRIM
+
+IMPLAUSIBLE = 1.5
+"""Times the limit's speed. A kernel can beat a plain stream by a tenth or two, through a luckier
+mix of reads and writes, but not by half."""
+
+MUCH_SLOWER = 1.5
+
+OVERHEAD_MS = 0.005
+"""Differences below this are the cost of a call, and say nothing about memory or threads."""
+
+FAULT_MS = 0.001
+"""A minor page fault, with the zeroing of its page."""
+
+DISTURBED = 0.05
+"""The share of a slice that a disturbance must take to matter: the noise band."""
+
+
+def flags(cell: Cell, limit_ms: float | None, others: Sequence[Cell]) -> Iterator[str]:
+    """`others` are the timed cells of the same case."""
+    ms = cell.median_ms
+    if limit_ms is not None and limit_ms > max(IMPLAUSIBLE * ms, ms + OVERHEAD_MS):
+        yield (
+            f"{limit_ms / ms:.1f}x as fast as streaming the same bytes: it may skip work on inputs "
+            "that it has seen, or return before it is done; look for a cache, or try `cache: cold`"
+        )
+    if _often([taken.faults * FAULT_MS > DISTURBED * taken.total_ms for taken in cell.slices]):
+        yield (
+            "page faults in the timed calls: the backend allocates fresh memory in each; "
+            "write straight into `out`, and reuse scratch space"
+        )
+    if _often([taken.waited_ms > DISTURBED * taken.total_ms for taken in cell.slices]):
+        yield (
+            "its threads waited for their CPUs: other load on the machine, or more threads than it "
+            "was given; stop the other work and run again"
+        )
+    fewer = [
+        other
+        for other in others
+        if (other.backend, other.lane.device) == (cell.backend, cell.lane.device)
+        and other.lane.threads < cell.lane.threads
+    ]
+    if best := min(fewer, key=lambda other: other.median_ms, default=None):
+        yield from _slower_with_threads(cell, best)
+    if cause := cell.observations.throttled:
+        yield f"the GPU was throttled: {cause} held its clocks down; let it cool and run again"
+
+
+def _slower_with_threads(cell: Cell, best: Cell) -> Iterator[str]:
+    if cell.median_ms > max(MUCH_SLOWER * best.median_ms, best.median_ms + OVERHEAD_MS):
+        yield (
+            f"{cell.median_ms / best.median_ms:.1f}x slower on {cell.lane.threads} threads than on "
+            f"{best.lane.threads}: waking threads or sharing cache lines costs more than it gains; "
+            "use fewer threads at this size"
+        )
+
+
+def _often(disturbed: list[bool]) -> bool:
+    """In more rounds than trimming drops."""
+    return sum(disturbed) > TRIM * len(disturbed)

@@ -1,0 +1,126 @@
+"""One worker process: started, woken for each request, watched, and stopped again."""
+
+import fcntl
+import os
+import signal
+import subprocess
+import sys
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+from math import inf
+from multiprocessing import Pipe
+from typing import Any
+
+import psutil
+
+from orchestrator.planning import size_text
+from runners.protocol import CellFailure, Job
+
+POLL_SECONDS = 0.1
+"""How often a busy worker's memory is looked at. A leak gains under 1 GB in that time."""
+
+START_SECONDS = 300
+"""For importing torch, which can take minutes from a cluster's network file system."""
+
+OUTPUT_TAIL = 4000
+
+
+class WorkerProcess:
+    """Every request returns its reply or raises `CellFailure`. After a fault, `alive` is false."""
+
+    def __init__(self, job: Job, environment: Mapping[str, str], arena: int) -> None:
+        self.memory_limit: float = inf
+        self._channel, theirs = Pipe()
+        # What a backend prints reaches neither the terminal nor the channel.
+        self._output = os.memfd_create("stridebench-output")
+        fcntl.fcntl(self._output, fcntl.F_SETFL, os.O_APPEND)
+        descriptors = (theirs.fileno(), arena)
+        with theirs:
+            self._process = subprocess.Popen(
+                [sys.executable, "-Pm", "runners.worker", *map(str, (*descriptors, os.getpid()))],
+                env=environment,
+                stdin=subprocess.DEVNULL,
+                stdout=self._output,
+                stderr=self._output,
+                pass_fds=descriptors,
+                process_group=0,  # Ctrl-C goes to the orchestrator alone
+            )
+        self._usage = psutil.Process(self._process.pid)
+        self._channel.send(job)
+
+    @property
+    def alive(self) -> bool:
+        return not self._channel.closed
+
+    def await_start(self) -> None:
+        self._receive(START_SECONDS)
+
+    def request(self, method: str, *arguments: object, timeout: float) -> Any:
+        os.ftruncate(self._output, 0)
+        self._signal(signal.SIGCONT)
+        with suppress(OSError):  # it has died, which the wait for its reply reports
+            self._channel.send((method, arguments))
+        reply = self._receive(timeout)
+        self._signal(signal.SIGSTOP)
+        os.waitid(os.P_PID, self._process.pid, os.WSTOPPED | os.WEXITED | os.WNOWAIT)
+        if isinstance(reply, CellFailure):
+            raise reply
+        return reply
+
+    def private_memory(self) -> int:
+        """Resident bytes apart from the shared operands and libraries, with what it has printed."""
+        usage = self._usage.memory_info()
+        return int(usage.rss - usage.shared) + os.fstat(self._output).st_size
+
+    def _receive(self, timeout: float) -> Any:
+        deadline = time.monotonic() + timeout
+        try:
+            while True:
+                ready = self._channel.poll(POLL_SECONDS)
+                if (held := self.private_memory()) > self.memory_limit:
+                    detail = f"its memory grew to {size_text(held)}; look for a leak in each call"
+                    raise CellFailure("error", detail)
+                if ready:
+                    return self._channel.recv()
+                if time.monotonic() > deadline:
+                    detail = "ran out of time; mend the hang, or raise `timeout` in the config"
+                    raise CellFailure("timeout", detail)
+        except (EOFError, OSError):
+            failure = CellFailure("error", self._cause_of_death())
+        except CellFailure as fault:
+            failure = fault
+        self.close()
+        raise failure
+
+    def _cause_of_death(self) -> str:
+        with suppress(subprocess.TimeoutExpired):
+            self._process.wait(timeout=5)
+        status = self._process.returncode or 0
+        start = max(os.fstat(self._output).st_size - OUTPUT_TAIL, 0)
+        output = os.pread(self._output, OUTPUT_TAIL, start).decode(errors="replace")
+        # faulthandler lists the innermost frame first, after whatever the backend printed.
+        printed, _, trace = output.partition("Fatal Python error")
+        frames = [line for line in trace.splitlines() if line.lstrip().startswith("File ")]
+        clues = [line.strip()[:200] for line in (*printed.strip().splitlines()[-1:], *frames[:1])]
+        if status == -signal.SIGKILL:
+            clues.append("the kernel does that when memory runs out")
+        if status >= 0:
+            return "; ".join([f"the worker exited with status {status}", *clues])
+        cause = f"{signal.Signals(-status).name} ({signal.strsignal(-status)})"
+        return "; ".join([f"the worker died of {cause}", *clues])
+
+    def _signal(self, number: int) -> None:
+        with suppress(ProcessLookupError):
+            os.killpg(self._process.pid, number)
+
+    def kill(self) -> None:
+        if self.alive:
+            self._signal(signal.SIGKILL)
+
+    def close(self) -> None:
+        if self.alive:
+            self.kill()
+            self._channel.close()
+            os.close(self._output)
+            self._process.wait()

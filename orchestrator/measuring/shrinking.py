@@ -1,0 +1,70 @@
+"""A smaller case of the same kind, for Triton's interpreter."""
+
+from dataclasses import replace
+from math import prod
+
+from runners.arena import arguments_with, operands
+from runners.case import Case, Operand
+from runners.layout import Layout
+from runners.ops import OPS, OperandError
+
+MOST_ELEMENTS = 1 << 14
+"""The interpreter takes tens of milliseconds for a thousand elements."""
+
+CAPS = (16381, 4093, 1021, 257, 127, 61, 31, 17, 11, 7, 5, 3, 2)
+"""Primes, so that no block size divides a shrunk extent and masks are put to work."""
+
+
+def shrink(case: Case) -> tuple[Case | None, str]:
+    """The case to interpret, if there is one, and a note that says so."""
+    if _elements(case) <= MOST_ELEMENTS:
+        return case, "interpreted"
+    if not any(operand.indices and operand.indices.file for _, operand in operands(case)):
+        for cap in CAPS:
+            small = _capped(case, cap)
+            # Extents cannot go below 2 and stay what they are, so high ranks get some slack.
+            if _elements(small) <= MOST_ELEMENTS * (4 if cap == 2 else 1) and _is_valid(small):
+                return small, f"interpreted, shrunk to extents of at most {cap}"
+    return None, "too large for Triton's interpreter, and cannot be shrunk; check it on a GPU"
+
+
+def _elements(case: Case) -> int:
+    return max((max(o.layout.numel, o.layout.span // 8) for _, o in operands(case)), default=0)
+
+
+def _capped(case: Case, cap: int) -> Case:
+    """One cap on all extents keeps equal ones equal, and smaller ones no larger."""
+    found = dict(operands(case))
+    most = cap
+    if case.op == "take":
+        most = prod(min(extent, cap) for extent in found["input"].layout.shape)
+
+    def smaller(name: str) -> Operand:
+        operand = found[name]
+        indices = operand.indices and replace(operand.indices, high=min(operand.indices.high, most))
+        return Operand(_capped_layout(operand.layout, cap), min(operand.offset, cap), indices)
+
+    return replace(case, arguments=arguments_with(case, smaller))
+
+
+def _capped_layout(layout: Layout, cap: int) -> Layout:
+    """Keeps the order of the axes in memory, which are expanded, and which leave gaps."""
+    shape = tuple(min(extent, cap) for extent in layout.shape)
+    strides, old_dense, new_dense = list(layout.strides), 1, 1
+    for axis in sorted(range(len(shape)), key=layout.strides.__getitem__):
+        if layout.strides[axis] and shape[axis] > 1:
+            steps, rest = divmod(layout.strides[axis], old_dense)
+            strides[axis] = new_dense * min(max(steps, 1), 2) + bool(rest)
+            old_dense = layout.strides[axis] * layout.shape[axis]
+            new_dense = strides[axis] * shape[axis]
+    return layout._replace(shape=shape, strides=tuple(strides))
+
+
+def _is_valid(case: Case) -> bool:
+    layouts = {name: operand.layout for name, operand in operands(case)}
+    try:
+        if case.op in OPS:
+            OPS[case.op].lower(*arguments_with(case, layouts.get).values())
+    except OperandError:
+        return False
+    return True

@@ -1,0 +1,72 @@
+"""Speed-ups, their intervals and verdicts, from paired rounds."""
+
+from collections.abc import Sequence
+from math import exp, inf, log, sqrt
+from statistics import fmean, median
+from typing import NamedTuple
+
+from scipy.special import stdtrit
+
+from runners.protocol import Slice
+
+TRIM = 0.2
+"""The share of rounds dropped at each end. The usual choice for a trimmed mean: nearly as
+efficient as the mean on clean data, and blind to one disturbed round in five."""
+
+BAND = 1.05
+"""Ratios within this of 1 are `same`. Two workers of one backend differ by up to a few percent
+for their whole lives, through code and heap addresses, and no number of rounds removes that."""
+
+MARGIN = 1.03
+"""For `faster` or `slower`, the near end of the interval must clear this too. It lies between
+that difference and BAND, so that a true 10% is still called when the interval is 6% wide."""
+
+SHORTEST_MS = 1e-6
+"""A GPU call that launches nothing can measure as zero."""
+
+
+class Estimate(NamedTuple):
+    """A ratio or a time, with its 95% interval."""
+
+    value: float
+    low: float
+    high: float
+
+    @property
+    def spread(self) -> float:
+        """The half-width of the interval, as a share of the value."""
+        return self.high / self.value - 1
+
+
+def estimate(logs: Sequence[float]) -> Estimate:
+    """The trimmed mean of one logarithm a round, with the Tukey-McLaughlin interval."""
+    cut = int(TRIM * len(logs))
+    kept = sorted(logs)[cut : len(logs) - cut]
+    centre = fmean(kept)
+    if len(kept) < 2:
+        return Estimate(exp(centre), 0, inf)
+    winsorized = [kept[0]] * cut + kept + [kept[-1]] * cut
+    middle = fmean(winsorized)
+    squares = sum((value - middle) ** 2 for value in winsorized)
+    reach = float(stdtrit(len(kept) - 1, 0.975)) * sqrt(squares / (len(kept) * (len(kept) - 1)))
+    return Estimate(exp(centre), exp(centre - reach), exp(centre + reach))
+
+
+def log_times(slices: Sequence[Slice]) -> list[float]:
+    return [log(max(median(taken.ms), SHORTEST_MS)) for taken in slices]
+
+
+def speedup(baseline: Sequence[Slice], other: Sequence[Slice]) -> Estimate:
+    """From the ratios within rounds, so that whatever slowed a whole round cancels out."""
+    pairs = zip(log_times(baseline), log_times(other), strict=True)
+    return estimate([theirs - ours for theirs, ours in pairs])
+
+
+def verdict(ratio: Estimate) -> str:
+    if ratio.value > BAND and ratio.low > MARGIN:
+        return "faster"
+    if ratio.value < 1 / BAND and ratio.high < 1 / MARGIN:
+        return "slower"
+    if ratio.low >= 1 / BAND and ratio.high <= BAND:
+        return "same"
+    return "inconclusive"

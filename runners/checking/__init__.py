@@ -1,0 +1,1 @@
+"""Fills a case's operands, and judges what a backend made of them."""

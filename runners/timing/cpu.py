@@ -1,0 +1,124 @@
+"""Slices of a call on the CPU."""
+
+import gc
+import os
+import resource
+from collections.abc import Callable
+from itertools import repeat
+from time import perf_counter
+
+import numpy as np
+
+from runners.arena import Pages
+from runners.protocol import Job, Observations, Slice
+from runners.timing import Call
+from runners.timing.threads import Threads
+
+BLOCK_MS = 1.0
+"""Short calls are timed in blocks this long, in which reading the clock costs 0.01%."""
+
+BLOCKS = 3
+"""The fewest whose median ignores one interrupt."""
+
+SHORT_MS = 5.0
+"""A longer call is a slice by itself: more rounds then tell more than more samples would."""
+
+CACHED_MS = 25.0
+"""A shorter call gets an untimed one first, to own the caches and have its pool spinning.
+Refilling a 32 MB cache takes about a millisecond, the same for every contender."""
+
+CACHE_LINE = 64
+
+
+def flusher(job: Job, pages: Pages, operand_bytes: int) -> Callable[[], None]:
+    """Evicts the operands by reading the shared pages behind them, a part on each CPU."""
+    mapping = pages.mapped(operand_bytes + job.flush_bytes)
+    lines = np.frombuffer(mapping, np.uint8, job.flush_bytes, operand_bytes)[::CACHE_LINE]
+    parts = np.array_split(lines, len(job.cpus))
+
+    def flush() -> None:
+        # Hopping needs no second thread pool, which would spin beside the backend's own.
+        for cpu, part in zip(reversed(job.cpus), parts, strict=True):
+            os.sched_setaffinity(0, [cpu])
+            part.max()
+        os.sched_setaffinity(0, job.cpus)
+
+    return flush
+
+
+class CpuTimer:
+    def __init__(
+        self,
+        call: Call,
+        cpus: tuple[int, ...],
+        flush: Callable[[], None] | None,
+        clock: Callable[[], float] = perf_counter,
+    ) -> None:
+        self._call, self._flush, self._clock = call, flush, clock
+        self._threads = Threads(cpus)
+        self._ms = 0.0
+
+    def once(self) -> tuple[object, float]:
+        with self._threads.watching():
+            start = self._clock()
+            result = self._call()
+            self._ms = (self._clock() - start) * 1e3
+        return result, self._ms
+
+    def warm(self, calls: int | None) -> None:
+        for _ in range(calls or 0):
+            self.once()
+        # The checked call was warm-up enough if it was long.
+        if calls is None and self._ms < CACHED_MS:
+            with self._threads.watching():
+                self._fill_block()
+
+    def slice(self) -> Slice:
+        self._threads.spread()
+        gc.disable()
+        try:
+            with self._threads.watching():
+                taken = self._measure()
+        finally:
+            gc.enable()
+        self._ms = min(taken.ms)
+        return taken
+
+    def _measure(self) -> Slice:
+        calls = 1
+        if self._flush is None and self._ms < CACHED_MS:
+            calls = self._fill_block()
+        waits, faults, samples = self._threads.waits(), _page_faults(), []
+        for _ in range(BLOCKS if self._ms < SHORT_MS and self._flush is None else 1):
+            if self._flush is not None:
+                self._flush()
+                waits = self._threads.waits()
+            samples.append(self._block(calls) / calls)
+        faults = _page_faults() - faults
+        waited = [ns - waits.get(thread, ns) for thread, ns in self._threads.waits().items()]
+        return Slice(tuple(samples), calls, faults, max(waited, default=0) / 1e6)
+
+    def _fill_block(self) -> int:
+        """Calls for `BLOCK_MS`, and returns how many calls at the best pace seen would fill it."""
+        spent, calls = 0.0, 1
+        while spent < BLOCK_MS:
+            ms = self._block(calls)
+            spent += ms
+            self._ms = min(self._ms or ms, ms / calls)
+            calls *= 2
+        return max(1, round(BLOCK_MS / max(self._ms, 1e-5)))
+
+    def _block(self, calls: int) -> float:
+        call, clock = self._call, self._clock
+        start = clock()
+        for _ in repeat(None, calls):
+            call()
+        return (clock() - start) * 1e3
+
+    def observations(self) -> Observations:
+        return Observations(self._threads.most_used)
+
+
+def _page_faults() -> int:
+    usage = resource.getrusage(resource.RUSAGE_SELF)
+    return usage.ru_minflt + usage.ru_majflt
