@@ -145,11 +145,23 @@ def _noted_value(node: fx.Node) -> Any:
 
 
 def _add_step(graph: Graph, operator: Operator, result: Any) -> None:
-    if not operator.is_allocation:
-        written = operator.targets(result)
-        work = operator.as_call(result, graph.constant) or _as_copy(graph, operator, result)
-        tensors = work.tensors if work else operator.read + written
-        graph.steps.append(Step(operator.name, tensors, written, work))
+    if operator.is_allocation:
+        return
+    work = operator.as_call(result, graph.constant) or _as_copy(graph, operator, result)
+    factor = operator.arguments.get("other")
+    if isinstance(work, Call) and isinstance(factor, int | float):
+        _check_factor(factor, result.dtype)
+    written = operator.targets(result)
+    tensors = work.tensors if work else operator.read + written
+    graph.steps.append(Step(operator.name, tensors, written, work))
+
+
+def _check_factor(factor: float, dtype: torch.dtype) -> None:
+    """Eager multiplies by a number in a wider dtype; a backend gets it in the data's own."""
+    if dtype.is_floating_point:
+        held = torch.tensor(factor, dtype=dtype).item()
+        if abs(held - factor) > torch.finfo(dtype).eps * abs(factor):
+            raise NotImplementedError(f"no backend op does mul by {factor} in {dtype}; {ELSEWHERE}")
 
 
 def _as_copy(graph: Graph, operator: Operator, result: Tensor) -> Copy | None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from difflib import get_close_matches
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -23,7 +24,8 @@ def load(spec: str, dtype: torch.dtype | None = None, device: str = "cpu") -> Ca
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(0)
         try:
-            members = vars(load_backend(source))
+            importer = load_backend if Path(source).is_absolute() else import_module
+            members = vars(importer(source))
             found = members.get(name)
             if isinstance(found, type) and issubclass(found, torch.nn.Module):
                 found = found()

@@ -60,8 +60,8 @@ class Lowered:
         slots = [torch.zeros(size, dtype=torch.uint8, device=device) for size in self.plan.sizes]
         memories = {}
         for storage, tensor in self._graph.captured.items():
-            memory = tensor.untyped_storage()
-            memories[storage] = memory if tensor.device == device else memory.to(device=device)
+            whole = tensor.new_empty(0, dtype=torch.uint8).set_(tensor.untyped_storage())
+            memories[storage] = whole.to(device).untyped_storage()
         for storage, place in self.plan.places.items():
             if place.slot is not None:
                 memories[storage] = slots[place.slot].untyped_storage()

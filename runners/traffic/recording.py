@@ -120,7 +120,7 @@ def _moves(operator: Operator, result: Any) -> list[Move]:
     if name == "cat":
         return _concatenation(operator, result)
     targets = operator.targets(result)
-    if torch.Tag.pointwise in operator.overload.tags or name in _COPIES:
+    if targets and (torch.Tag.pointwise in operator.overload.tags or name in _COPIES):
         return [_pointwise(target, operator.read) for target in targets]
     sources = tuple(map(Reach.whole, operator.read))
     if name in ("_embedding_bag", "_embedding_bag_forward_only"):
