@@ -10,8 +10,8 @@ from statistics import fmean, median
 import polars as pl
 
 from orchestrator.compare import differences
-from orchestrator.compare.judging import Judgement, judge
-from orchestrator.compare.pairing import Cell, changes, rows_by_cell
+from orchestrator.compare.judging import Judgement, Verdict, judge
+from orchestrator.compare.pairing import Z_95, Cell, changes, rows_by_cell
 from orchestrator.report import write_report
 from orchestrator.report.cells import labelled, place
 from orchestrator.report.contrast import Contrast, Table
@@ -20,8 +20,9 @@ from orchestrator.report.units import counted, ratio
 from orchestrator.results import Run, RunError, merge
 from orchestrator.results.schema import CELL, RESULTS
 
-# Rows of one table. Two such tables stay within the 65,536 characters of a GitHub comment.
-MOST_ROWS = 100
+# Rows of a table, chosen so that all the tables fit the 65,536 characters of a GitHub comment.
+MOST_FAILURES = 100
+MOST_OTHERS = 10
 MOST_CAUSE_CHARACTERS = 200
 PLACE = ("case", "dtype", "where", "backend")
 
@@ -47,7 +48,7 @@ class Comparison:
     def print(self) -> None:
         for table in self._tables():
             print_table(table)
-            print_line("")
+        print_line("")
         for note in self.notes:
             print_line(note, "yellow")
         print_line(self._summary(), "bold red" if self.failed else "bold green")
@@ -57,6 +58,7 @@ class Comparison:
         blocks += [f"> {_escaped(note)}" for note in self.notes]
         for table in self._tables():
             lines = (table.header, ("---",) * len(table.header), *table.rows)
+            blocks.append(f"#### {table.title}")
             blocks.append("\n".join(f"| {' | '.join(map(_escaped, line))} |" for line in lines))
         return "\n\n".join(blocks) + "\n"
 
@@ -70,7 +72,7 @@ class Comparison:
             tables=self._tables(),
             points=self._points(),
             caption="Each backend's speed over its baseline's: new over old, so left is a loss. "
-            "A bar is the noise that the cell alone would have to exceed.",
+            "A bar is a 95% interval, noise between runs included; the gate asks for more.",
             failed=self.failed,
         )
         return write_report(merge([self.old, self.new], ["old", "new"]), directory, contrast)
@@ -86,31 +88,30 @@ class Comparison:
         return f"{'Failed' if self.failed else 'Passed'}: {'; '.join(found)}."
 
     def _tables(self) -> list[Table]:
-        moved = sorted(
-            (each for each in self.judgements if each.verdict in ("regression", "improvement")),
-            key=lambda each: (each.verdict != "regression", -abs(each.change.slowdown)),
-        )
+        by_size = sorted(self.judgements, key=lambda each: -abs(each.change.slowdown))
+
+        def moved(title: str, verdict: Verdict, most: int) -> Table:
+            header = (*PLACE, "old speed-up", "new", "time", "evidence")
+            rows = [_row(each) for each in by_size if each.verdict == verdict]
+            return _capped(Table(title, header, rows), most)
+
+        broken = [(*_place(cell), now) for cell, now in self.broken.items()]
         tables = [
-            Table((*PLACE, "was ok, now"), [(*_place(c), now) for c, now in self.broken.items()]),
+            _capped(Table("No longer ok", (*PLACE, "now"), broken), MOST_FAILURES),
             _overview(self.judgements),
-            Table((*PLACE, "old", "new", "time", "verdict"), [_row(each) for each in moved]),
+            moved("Regressions", "regression", MOST_FAILURES),
+            moved("Improvements", "improvement", MOST_OTHERS),
+            moved("Inconclusive", "inconclusive", MOST_OTHERS),
         ]
-        return [_capped(table) for table in tables if table.rows]
+        return [table for table in tables if table.rows]
 
     def _points(self) -> pl.DataFrame:
-        bounds = dict.fromkeys(("speedup", "speedup_low", "speedup_high"), pl.Float64)
-        points = pl.DataFrame(
-            [
-                (
-                    *j.change.cell,
-                    *(math.exp(d - j.change.slowdown) for d in (0, -j.margin, j.margin)),
-                )
-                for j in self.judgements
-            ],
-            schema={**{column: RESULTS[column] for column in CELL}, **bounds},
-            orient="row",
-        )
-        return labelled(Run(points, pl.DataFrame(), {}))
+        rows = [
+            (*j.change.cell, *(math.exp(z * j.error - j.change.slowdown) for z in (0, -Z_95, Z_95)))
+            for j in self.judgements
+        ]
+        schema = {c: RESULTS[c] for c in (*CELL, "speedup", "speedup_low", "speedup_high")}
+        return labelled(Run(pl.DataFrame(rows, schema, orient="row"), pl.DataFrame(), {}))
 
 
 def compare(old: Run, new: Run, threshold: float = 0.05) -> Comparison:
@@ -146,9 +147,8 @@ def _time(slowdown: float) -> str:
 
 def _row(judgement: Judgement) -> tuple[str, ...]:
     change = judgement.change
-    verdict = f"{judgement.verdict}, {judgement.why}"
     speeds = ratio(change.before), ratio(change.after)
-    return *_place(change.cell), *speeds, _time(change.slowdown), verdict
+    return *_place(change.cell), *speeds, _time(change.slowdown), judgement.why
 
 
 def _overview(judgements: list[Judgement]) -> Table:
@@ -162,18 +162,19 @@ def _overview(judgements: list[Judgement]) -> Table:
             (
                 *names,
                 _time(fmean(each.change.slowdown for each in group)),
-                f"{math.expm1(median(each.margin for each in group)):.0%}",
-                ", ".join(f"{count} {verdict}" for verdict, count in verdicts.most_common()),
+                f"{math.expm1(median(each.margin for each in group)):+.0%}",
+                ", ".join(f"{verdict} {count}" for verdict, count in verdicts.most_common()),
             )
         )
-    return Table(("where", "backend", "against", "time", "one cell's noise", "cells"), rows)
+    header = ("where", "backend", "against", "time", "a lone cell needs", "verdicts")
+    return Table("Overall", header, rows)
 
 
-def _capped(table: Table) -> Table:
-    if len(table.rows) <= MOST_ROWS:
+def _capped(table: Table, most: int) -> Table:
+    if len(table.rows) <= most:
         return table
-    rest = (f"and {len(table.rows) - MOST_ROWS} more", *[""] * (len(table.header) - 1))
-    return Table(table.header, [*table.rows[:MOST_ROWS], rest])
+    rest = (f"and {len(table.rows) - most} more", *[""] * (len(table.header) - 1))
+    return Table(table.title, table.header, [*table.rows[:most], rest])
 
 
 def _escaped(text: str) -> str:

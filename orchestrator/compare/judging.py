@@ -9,7 +9,7 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
-from statistics import NormalDist, median, quantiles
+from statistics import NormalDist, fmean, median, quantiles
 from typing import Literal
 
 from orchestrator.compare.pairing import Change
@@ -24,6 +24,7 @@ FALSE_ALARM = 0.002
 ASSUMED_NOISE = 0.03
 NOISE_FLOOR = 0.015
 CELLS_TO_MEASURE_NOISE = 12
+GAINS_TO_FIT_TAIL = 5
 # A backend's cells share one process, whose luck with memory layout no averaging removes.
 PROCESS_NOISE = 0.012
 # A flagged cell met page faults or other load, so it needs twice the evidence.
@@ -45,8 +46,10 @@ GROUPINGS: dict[str, Callable[[Change], Hashable]] = {
 class Judgement:
     change: Change
     verdict: Verdict
+    error: float
+    """The standard error of its slowdown, noise between runs included."""
     margin: float
-    """The slowdown that this cell would need to prove a change by itself."""
+    """The slowdown that it would need to fail the gate by itself."""
     why: str
 
 
@@ -61,30 +64,68 @@ def judge(changes: list[Change], threshold: float) -> list[Judgement]:
     z = NormalDist().inv_cdf(1 - FALSE_ALARM / max(len(changes) + len(groups), 1))
     band = math.log1p(threshold)
 
-    proofs: dict[tuple[Change, Verdict], str] = {}
-    for name, group in [*groups, *(("this cell alone", [change]) for change in changes)]:
-        slowdown = median(change.slowdown for change in group)
-        if abs(slowdown) <= max(band, z * _group_error(group, errors)):
-            continue
-        # If the backend's own time does not show half of it, it is the reference that moved.
-        if slowdown > 0 and median(change.own_slowdown for change in group) < slowdown / 2:
-            continue
-        for change in group:
-            proofs.setdefault((change, _direction(slowdown)), name)
+    proofs = _proofs(groups, errors, band, z)
+    gains = [-c.slowdown / errors[c] for c in changes if (c, "improvement") not in proofs]
+    lone_z = _widened(z, gains)
 
     judgements = []
     for change in changes:
-        margin = z * _group_error([change], errors)
-        verdict, why = _direction(change.slowdown), ""
+        margin = max(band, lone_z * errors[change])
+        verdict = _direction(change.slowdown)
         if abs(change.slowdown) <= band:
-            verdict = "same"
+            verdict, why = "same", "under the threshold"
         elif (change, verdict) in proofs:
             why = f"shown by {proofs[change, verdict]}"
+        elif _proven([change], margin):
+            why = "shown by this cell alone"
+        elif abs(change.slowdown) > margin:
+            verdict, why = "inconclusive", "the baseline or the limit moved here"
         else:
-            beyond = abs(change.slowdown) > margin
-            verdict, why = "inconclusive", "its surroundings moved" if beyond else "within noise"
-        judgements.append(Judgement(change, verdict, margin, why))
+            verdict, why = "inconclusive", "within noise"
+        judgements.append(Judgement(change, verdict, errors[change], margin, why))
     return judgements
+
+
+def _proofs(
+    groups: list[tuple[str, list[Change]]], errors: dict[Change, float], band: float, z: float
+) -> dict[tuple[Change, Verdict], str]:
+    """The name of the group that shows each cell's change.
+
+    The clearest group goes first, and later ones are tested without its cells, so that a loss in
+    half of a backend is not blamed on the other half.
+    """
+    scored = [
+        (median(change.slowdown for change in group) / _group_error(group, errors), name, group)
+        for name, group in groups
+    ]
+    proofs: dict[tuple[Change, Verdict], str] = {}
+    for score, name, group in sorted(scored, key=lambda each: -abs(each[0])):
+        verdict = _direction(score)
+        rest = [change for change in group if (change, verdict) not in proofs]
+        if rest and _proven(rest, max(band, z * _group_error(rest, errors))) == verdict:
+            proofs |= {(change, verdict): name for change in rest}
+    return proofs
+
+
+def _proven(group: list[Change], margin: float) -> Verdict | None:
+    slowdown = median(change.slowdown for change in group)
+    # If the backend's own time does not show half of a loss, it is the reference that moved.
+    borrowed = slowdown > 0 and median(change.own_slowdown for change in group) < slowdown / 2
+    return None if abs(slowdown) <= margin or borrowed else _direction(slowdown)
+
+
+def _widened(z: float, gains: list[float]) -> float:
+    """The standard errors that a lone cell needs, where outliers are commoner than a normal's.
+
+    Noise is symmetric, so the largest unexplained gains show how large a loss it can fake. An
+    exponential tail is fitted to their top twentieth. Real gains may at most double the bar.
+    """
+    count = len(gains) // 20
+    if count < GAINS_TO_FIT_TAIL:
+        return z
+    *top, edge = sorted(gains, reverse=True)[: count + 1]
+    reach = edge + (fmean(top) - edge) * math.log(count / FALSE_ALARM)
+    return min(max(z, reach), 2 * z)
 
 
 def _direction(slowdown: float) -> Verdict:
@@ -109,8 +150,6 @@ def _independent(group: list[Change]) -> int:
 def _group_error(group: list[Change], errors: dict[Change, float]) -> float:
     count = _independent(group)
     typical = math.sqrt(sum(errors[change] ** 2 for change in group) / len(group))
-    if count == 1:
-        return typical
     efficiency = MEDIAN_OVER_MEAN if len(group) > 2 else 1
     return math.hypot(efficiency * typical / math.sqrt(count), PROCESS_NOISE)
 
@@ -121,7 +160,7 @@ def _errors(changes: list[Change]) -> dict[Change, float]:
         noise = _noise([change.slowdown for change in pool])
         for change in pool:
             factor = FLAGGED_FACTOR if change.flagged else 1
-            errors[change] = factor * math.hypot(noise, change.error)
+            errors[change] = factor * max(noise, math.hypot(NOISE_FLOOR, change.error))
     return errors
 
 
@@ -137,4 +176,4 @@ def _noise(slowdowns: list[float]) -> float:
     middle = MAD_TO_DEVIATION * median(abs(slowdown - centre) for slowdown in slowdowns)
     tail = (centre - quantiles(slowdowns, n=20)[0]) / NormalDist().inv_cdf(0.95)
     # The estimate is raised by about its own standard error.
-    return max(min(tail, 2 * middle) * (1 + 1 / math.sqrt(len(slowdowns))), NOISE_FLOOR)
+    return min(tail, 2 * middle) * (1 + 1 / math.sqrt(len(slowdowns)))

@@ -15,9 +15,9 @@ from orchestrator.results.schema import FAILED
 
 # A panel fits a phone's width. A row has room for a line of small text above its marks.
 PANEL_WIDTH = 380
-ROW_HEIGHT = 28
+ROW_HEIGHT = 30
 # How much of a row's height the backends' marks are spread over, so that equal ones both show.
-DODGE = 0.3
+DODGE = 0.26
 
 
 def speedup_chart(cells: pl.DataFrame, looks: Palette) -> Bands | None:
@@ -69,7 +69,7 @@ def _ticks(low: float, high: float) -> list[float]:
     if high / low < 4:
         ticks = MaxNLocator(5, steps=[1, 2, 5, 10]).tick_values(low, high)
     else:
-        steps = (1, 2, 5) if high / low < 300 else (1,)
+        steps = (1, 2, 5) if high / low < 200 else (1, 3) if high / low < 5000 else (1,)
         ticks = LogLocator(subs=steps, numticks=9).tick_values(low, high)
     margin = (high / low) ** 0.04
     return [tick for tick in ticks if low * margin < tick < high / margin]
@@ -94,7 +94,7 @@ def _dots(
         style="backend",
         palette={name: looks[name].colour for name in present},
         markers={name: looks[name].marker for name in present},
-        s=52,
+        s=68,
         linewidth=0.5,
         legend=False,
         zorder=3,
@@ -113,7 +113,7 @@ def _dots(
     )
     gap = (span[1] / span[0]) ** (7 / width)
     for row, speedup, edge in leaders.sort("row").iter_rows():
-        x = min(edge * gap, span[1] / gap**5)
+        x = min(max(edge, 1) * gap, span[1] / gap**5)
         ax.text(x, row + 0.13, ratio(speedup), size=10, color=svg.MUTED)
     ax.axvline(1, color=svg.INK, linewidth=1)
     ax.set_xscale("log")

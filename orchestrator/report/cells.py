@@ -60,7 +60,12 @@ def _setting(cells: pl.DataFrame) -> pl.Expr:
     clash = cells.select(
         repeats=pl.col("run").n_unique().over("machine", *CELL).max() > 1,
         baselines=pl.col("baseline").drop_nulls().n_unique().over("machine", "device").max() > 1,
-        meanings=pl.col("case_key").n_unique().over("machine", *CELL[:-1]).max() > 1,
+        meanings=pl.col("case_key")
+        .drop_nulls()
+        .n_unique()
+        .over("machine", "benchmark", "dtype")
+        .max()
+        > 1,
     )
     if any(clash.row(0)):
         return pl.col("run")

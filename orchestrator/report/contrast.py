@@ -11,6 +11,7 @@ from orchestrator.report.units import ABSENT, counted, ratio
 
 @dataclass(frozen=True)
 class Table:
+    title: str
     header: tuple[str, ...]
     rows: list[tuple[str, ...]]
 
@@ -51,16 +52,16 @@ def between_settings(cells: pl.DataFrame) -> Contrast | None:
         speedup_low=pl.lit(None, pl.Float64),
         speedup_high=pl.lit(None, pl.Float64),
     )
-    header = ("where", "backend", "cells", f"speed over {first}", f"speed-up in {first}", "here")
+    header = ("where", "backend", "cells", "speed, here over there", "speed-up there", "and here")
     rows = [_row(own) for panel in panels(points) for own in panel.partition_by("backend")]
     machines = (alike["machine"] != alike["machine_first"]).any()
     return Contrast(
         title="Machine against machine" if machines else "Run against run",
-        summary=f"The same cell's time in {first}, over its time elsewhere: geometric means.",
+        summary="Geometric means over the cells that both ran, on the same device and threads.",
         notes=notes,
-        tables=[Table(header, rows)],
+        tables=[Table(f"Against {first}", header, rows)],
         points=points,
-        caption=f"Right of the line is faster than in {first}. These times were not taken side "
+        caption=f"Right of the line is faster than {first}. These times were not taken side "
         "by side, so they have no interval. Use `orchestrate compare` to judge a change of code.",
     )
 

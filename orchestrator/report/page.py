@@ -8,7 +8,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from orchestrator.report import svg, units
 from orchestrator.report.case_charts import limit_chart, ratio_chart, speedup_chart
 from orchestrator.report.cells import labelled
-from orchestrator.report.contrast import Contrast, between_settings
+from orchestrator.report.contrast import Contrast, Table, between_settings
 from orchestrator.report.headline import headlines
 from orchestrator.report.palette import palette
 from orchestrator.report.problems import cell_count, problems
@@ -50,10 +50,19 @@ def render(run: Run, comparison: Contrast | None) -> str:
     )
 
 
-def _regions(cells: pl.DataFrame) -> list[tuple[object, ...]]:
-    counts = ("bytes", "naive_bytes", "unfused_bytes", "temp_bytes", "temp_bytes_no_reuse")
+def _regions(cells: pl.DataFrame) -> Table | None:
+    counts = {
+        "bytes": "effective",
+        "naive_bytes": "naive",
+        "unfused_bytes": "unfused",
+        "temp_bytes": "temporaries, reused",
+        "temp_bytes_no_reuse": "without reuse",
+    }
     regions = cells.filter(pl.col("naive_bytes").is_not_null())
-    return regions.select("case", "dtype", *counts).unique(maintain_order=True).rows()
+    distinct = regions.select("case", "dtype", *counts).unique(maintain_order=True)
+    rows = [(case, dtype, *map(units.size, sizes)) for case, dtype, *sizes in distinct.rows()]
+    header = ("region", "dtype", *counts.values())
+    return Table("Regions: bytes and temporaries", header, rows) if rows else None
 
 
 def _environment() -> Environment:

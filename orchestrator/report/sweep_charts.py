@@ -26,7 +26,7 @@ SWEEP_RATIO = 8
 
 # The limit is drawn as one more series. No backend can have this name.
 LIMIT = ""
-LIMIT_LOOK = Look(svg.MUTED, "", "")
+LIMIT_LOOK = Look("#c3cbd4", "", "")
 
 
 @dataclass(frozen=True)
@@ -62,7 +62,7 @@ def scaling_charts(cells: pl.DataFrame, looks: Palette) -> Charts | None:
     ax = svg.axes(280, 170, left=38, right=12, top=8, bottom=20)
     lines = _lines(ax, curves, looks)
     counts = curves["threads"].unique().sort().to_list()
-    (ideal,) = ax.plot([], [], color=svg.INK, linewidth=1, linestyle=":", zorder=1)
+    (ideal,) = ax.plot([], [], color=svg.INK, linewidth=1, linestyle=":", zorder=3)
     _scaling_axes(ax, counts, curves["y"])
     charts = []
     for curve, title, subtitle in titled:
@@ -146,9 +146,9 @@ def _lines(ax: Axes, curves: pl.DataFrame, looks: Palette) -> dict[str, Line2D]:
             estimator=None,
             color=look.colour,
             marker=look.marker,
-            linestyle="--" if name == LIMIT else "-",
-            linewidth=1.6,
-            markersize=6,
+            # Broad and pale, so that it still shows behind a backend that reaches it.
+            linewidth=6 if name == LIMIT else 1.6,
+            markersize=7,
             ax=ax,
         )
     return dict(zip(series, ax.lines, strict=True))
@@ -163,7 +163,8 @@ def _show(lines: dict[str, Line2D], curve: pl.DataFrame, x: str) -> None:
 
 def _scaling_axes(ax: Axes, counts: list[int], speeds: pl.Series) -> None:
     """Logarithmic both ways and shared by all the charts, so that slopes can be compared."""
-    low, high = min(speeds), max(*speeds, counts[-1] / counts[0])
+    # One collapsing curve must not flatten the rest: below a quarter it leaves the chart.
+    low, high = max(min(speeds), 0.25), max(*speeds, counts[-1] / counts[0])
     ax.set(xscale="log", yscale="log", ylim=(low / 1.12, high * 1.12))
     ax.set_xlim(counts[0] / 1.05, counts[-1] * 1.05)
     ax.minorticks_off()
@@ -182,7 +183,7 @@ def _size_axes(ax: Axes, curve: pl.DataFrame) -> None:
     ticks = [power for power in range(0, 64, step) if low <= power <= high]
     ax.set_xticks(ticks, [size(2**power) for power in ticks])
     ax.set(xlim=(low, high), ylim=(0, max(curve["y"]) * 1.08))
-    ax.yaxis.set_major_locator(MaxNLocator(5))
+    ax.yaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10]))
     ax.yaxis.set_major_formatter("{x:,g}")
     ax.xaxis.grid(False)
 

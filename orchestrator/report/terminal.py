@@ -1,6 +1,7 @@
 """The summary at the end of a run. Everything is printed as plain text, never as markup."""
 
 import re
+import sys
 
 from rich import box
 from rich import table as rich_table
@@ -22,8 +23,6 @@ VERDICTS = ("faster", "same", "slower", "inconclusive")
 def print_summary(run: Run) -> None:
     cells = labelled(run)
     for headline in headlines(cells):
-        versus = f", against {headline.baseline}" if headline.baseline else ""
-        print_line(f"\n{headline.panel}{versus}", "bold")
         print_table(_standings(headline))
     found = problems(run, cells)
     _print_problems(found.untimed, "not run", "dim")
@@ -40,6 +39,7 @@ def print_line(line: str, style: str = "") -> None:
 
 
 def print_table(table: Table) -> None:
+    print_line(f"\n{table.title}", "bold")
     printed = rich_table.Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
     for title in table.header:
         printed.add_column(_plain(title), overflow="fold")
@@ -51,13 +51,16 @@ def print_table(table: Table) -> None:
 
 
 def _plain(text: str, style: str = "") -> Text:
-    """Control characters in a backend's message must not reach the terminal."""
+    """Without control characters, or any that the terminal's encoding lacks."""
+    encoding = sys.stdout.encoding or "utf-8"
+    text = text.encode(encoding, "replace").decode(encoding)
     return Text(re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]", " ", text), style)
 
 
 def _standings(headline: Headline) -> Table:
     header = ("backend", "speed-up", "cells", "won/tied/lost/unsure", "of limit", "worst", "best")
-    return Table(header, [_row(standing) for standing in headline.standings])
+    versus = f", against {headline.baseline}" if headline.baseline else ""
+    return Table(headline.panel + versus, header, [_row(s) for s in headline.standings])
 
 
 def _row(standing: Standing) -> tuple[str, ...]:

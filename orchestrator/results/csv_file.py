@@ -50,21 +50,21 @@ def read_csv(path: Path) -> Run:
 
 def _records(text: str) -> Iterator[tuple[int, Record]]:
     """Each row below the header with its line number. Files joined by `cat` repeat the header."""
-    separator = re.search(r"""median.ms["' ]*([,;\t|])""", text, re.IGNORECASE)
+    separator = re.search(r"""median.ms["' ]*([,;\t|])( ?)""", text, re.IGNORECASE)
     reader = csv.reader(
         io.StringIO(text, newline=""),
         delimiter=separator[1] if separator else ",",
-        skipinitialspace=True,
+        skipinitialspace=bool(separator and separator[2]),
     )
     header: list[str] = []
     for fields in reader:
         names = [re.sub(r"[\s-]", "_", field.strip().lower()) for field in fields]
-        filled = [field for field in fields if field.strip()]
+        is_comment = "".join(fields).startswith("#") and len(fields) < len(NINE_COLUMNS)
         if {"benchmark", "backend"} <= set(names):
             header = names
             if absent := [name for name in NINE_COLUMNS if name not in header]:
                 raise ValueError(f"line {reader.line_num}: add the columns {', '.join(absent)}.")
-        elif header and filled and not fields[0].startswith("#"):
+        elif header and "".join(fields).strip() and not is_comment:
             if any(fields[len(header) :]) or len(fields) <= max(map(header.index, NINE_COLUMNS)):
                 raise ValueError(
                     f"line {reader.line_num} has {len(fields)} fields, and the header "

@@ -30,16 +30,19 @@ def with_speedups(rows: pl.DataFrame) -> pl.DataFrame:
     backend = pl.col("backend")
     first = pl.coalesce(backend.filter(backend.str.contains("torch")).first(), backend.first())
     is_baseline = backend == pl.col("baseline")
+    # A file may use one name for several shapes. Only then does the shape tell its cases apart.
+    variant = pl.when(backend.is_duplicated().any().over(CELL[:-1])).then("shape")
     return (
-        rows.with_columns(
+        rows.with_columns(variant=variant)
+        .with_columns(
             baseline=pl.when(backend.n_unique() > 1).then(first).over("device"),
-            repeat=pl.int_range(pl.len()).over("suite", "shape", *CELL),
+            repeat=pl.int_range(pl.len()).over("variant", *CELL),
         )
         .with_columns(
             speedup=pl.col("median_ms")
             .filter(is_baseline)
             .first()
-            .over("suite", "shape", *CELL[:-1], "repeat")
+            .over("variant", *CELL[:-1], "repeat")
             / pl.col("median_ms")
         )
         .with_columns(
@@ -47,5 +50,5 @@ def with_speedups(rows: pl.DataFrame) -> pl.DataFrame:
                 pl.lit("inconclusive")
             )
         )
-        .drop("repeat")
+        .drop("variant", "repeat")
     )

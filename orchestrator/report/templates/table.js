@@ -13,7 +13,8 @@ const marks = new Map(
 const PAGE = 1000;
 const view = { key: null, direction: 1, shown: PAGE };
 
-const number = (x) => (x >= 1000 ? x.toFixed(0) : String(Number(x.toPrecision(3))));
+const number = (x) => (x >= 1000 ? x.toFixed(0) : x.toPrecision(3));
+const percent = (x) => [x.toFixed(0) + "%"];
 const bytes = (x) => x.toLocaleString("en") + " bytes";
 const distinct = (key) => [...new Set(cells.map((cell) => cell[key]))].filter((v) => v !== null);
 const collator = new Intl.Collator("en", { numeric: true });
@@ -43,15 +44,15 @@ const columns = [
   { key: "benchmark", title: "case" },
   { key: "dtype" },
   { key: "device" },
-  { key: "threads", numeric: true },
+  { key: "threads", numeric: true, unit: "thr.", show: (x) => [x] },
   { key: "setting", title: "from" },
   { key: "backend", show: (name) => [marks.get(name).cloneNode(true)] },
-  { key: "median_ms", title: "median ms", numeric: true },
+  { key: "median_ms", title: "median ms", numeric: true, unit: "ms" },
   { key: "speedup", title: "speed-up", numeric: true, show: speedup },
   { key: "verdict", show: (word) => [badge(word)] },
-  { key: "gb_per_s", title: "GB/s", numeric: true },
-  { key: "pct_of_limit", title: "of limit", numeric: true, show: (x) => [x.toFixed(0) + "%"] },
-  { key: "launch_us", title: "launch µs", numeric: true },
+  { key: "gb_per_s", title: "GB/s", numeric: true, unit: "GB/s" },
+  { key: "pct_of_limit", title: "of limit", numeric: true, unit: "of limit", show: percent },
+  { key: "launch_us", title: "launch µs", numeric: true, unit: "µs launch" },
   { key: "status", show: status },
 ].filter(({ key }) => distinct(key).some((value) => value !== ""));
 
@@ -101,9 +102,11 @@ function details(cell) {
 }
 
 function row(cell) {
-  const fields = columns.map(({ key, numeric, show = (x) => [numeric ? number(x) : x] }) => {
+  const fields = columns.map(({ key, numeric, unit, show = (x) => [numeric ? number(x) : x] }) => {
     const content = cell[key] === null ? [] : show(cell[key], cell);
-    return element("td", { className: key + (numeric ? " numeric" : "") }, ...content);
+    const field = element("td", { className: key + (numeric ? " numeric" : "") }, ...content);
+    if (unit) field.dataset.unit = unit;
+    return field;
   });
   const line = element("tr", { className: "cell", tabIndex: 0, ariaExpanded: "false" }, ...fields);
   line.onclick = () => {
