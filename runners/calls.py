@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 from torch._ops import OpOverload
+from torch.utils._pytree import tree_leaves
 
 from runners.layout import Layout
 from runners.ops import OPS
@@ -90,6 +91,12 @@ class Operator(NamedTuple):
         return overload.is_view or torch.Tag.inplace_view in overload.tags or self.name in _VIEWS
 
     @property
+    def is_dense(self) -> bool:
+        """Whether none of its operands is a sparse tensor."""
+        operands = (value for value in tree_leaves(self.arguments) if isinstance(value, Tensor))
+        return all(operand.layout == torch.strided for operand in operands)
+
+    @property
     def is_allocation(self) -> bool:
         """Whether it only makes a tensor, and leaves it uninitialised."""
         return self.name.removeprefix("new_").startswith("empty")
@@ -120,6 +127,8 @@ class Operator(NamedTuple):
 
     def as_call(self, result: Any, scalar: Scalar) -> Call | None:
         """The same work as a call of one of the ops, if it is that."""
+        if not self.is_dense:
+            return None
         op = self.name
         given = {_PARAMETERS.get(name, name): value for name, value in self.arguments.items()}
         if op in ("mul", "mul_"):

@@ -12,14 +12,27 @@ from torch.multiprocessing.reductions import StorageWeakRef
 Storage = StorageWeakRef
 """Names a storage without keeping its memory. No later storage can take the same name."""
 
+_SPARSE_PARTS = {
+    torch.sparse_coo: ("_indices", "_values"),
+    torch.sparse_csr: ("crow_indices", "col_indices", "values"),
+    torch.sparse_bsr: ("crow_indices", "col_indices", "values"),
+    torch.sparse_csc: ("ccol_indices", "row_indices", "values"),
+    torch.sparse_bsc: ("ccol_indices", "row_indices", "values"),
+}
+
 
 def storage_of(tensor: Tensor) -> Storage:
     return Storage(tensor.untyped_storage())
 
 
 def tensors_in(value: Any) -> Iterator[Tensor]:
-    """The tensors in any nesting of sequences, mappings and dataclasses, in order."""
-    if isinstance(value, Tensor):
+    """The tensors in any nesting of sequences, mappings and dataclasses, in order.
+
+    A sparse tensor stands for the dense ones that it is made of.
+    """
+    if isinstance(value, Tensor) and value.layout in _SPARSE_PARTS:
+        yield from (getattr(value, part)() for part in _SPARSE_PARTS[value.layout])
+    elif isinstance(value, Tensor):
         yield value
     elif isinstance(value, Mapping):
         yield from tensors_in(list(value.values()))

@@ -17,7 +17,7 @@ class Watcher(TorchDispatchMode):
     """Subclasses say what to do around each operator that is not a mere view."""
 
     def __init__(self) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self.existing: set[Storage] = set()
         """Storages that the function did not make: arguments, parameters, captured tensors."""
         self._made: set[Storage] = set()

@@ -5,6 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from runners.regions.errors import RegionError, summary
@@ -34,11 +35,14 @@ class Account:
 
 def account(fn: Callable[..., Any], args: Sequence[Tensor]) -> Account:
     """What `fn(*args)` moves and changes. The arguments are left as they were."""
+    random_state = torch.get_rng_state()
     try:
         recording = record(fn, args)
     except Exception as error:
         message = f"the function fails in eager PyTorch ({summary(error)}); check it and its `args`"
         raise RegionError(message) from error
+    if not torch.equal(random_state, torch.get_rng_state()):
+        raise RegionError("the function draws random numbers; pass those in `args`")
     changed = {view.storage for view in recording.mutated}
     if changed - set(map(storage_of, args)):
         # Such state can be neither reset between backends nor checked.

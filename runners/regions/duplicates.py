@@ -30,12 +30,9 @@ class Indexing(NamedTuple):
 
     def add(self, table: Tensor, values: Tensor) -> Tensor:
         """Adds `values` into `table`, and returns that."""
-        if self.family == "put":
-            torch.ops.aten.index_put_(table, *self.where, values, True)
-        elif self.family == "scatter":
-            table.scatter_add_(*self.where, values)
-        else:
-            table.index_add_(*self.where, values)
+        op = {"put": "index_put_", "scatter": "scatter_add_", "slices": "index_add_"}[self.family]
+        options = {"accumulate": True} if self.family == "put" else {}
+        getattr(torch.ops.aten, op)(table, *self.where, values, **options)
         return table
 
 

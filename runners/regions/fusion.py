@@ -63,7 +63,7 @@ class _Memories:
     def read_by(self, step: Pass) -> list[Storage]:
         """The storage of each factor and of each index."""
         lookups = [lookup for access in (step.target, *step.factors) for lookup in access.lookups]
-        return [self.storage(access) for access in (*step.factors, *lookups)]
+        return [*map(self.storage, step.factors), *map(self.storage, lookups)]
 
     def used_by(self, step: Pass) -> list[Storage]:
         return [self.storage(step.target), *self.read_by(step)]

@@ -106,6 +106,8 @@ def _read(module: fx.GraphModule, args: Sequence[Tensor]) -> tuple[Graph, list[T
     for node in module.graph.nodes:
         given, named = fx.map_arg((node.args, node.kwargs), values.get)
         if node.op == "get_attr" and isinstance(real := attrgetter(node.target)(module), Tensor):
+            if real.layout != torch.strided:
+                raise NotImplementedError(f"no backend op takes a sparse tensor; {ELSEWHERE}")
             values[node] = on_meta(real)
             graph.captured[storage_of(values[node])] = real.data
         elif node.target is getitem:
@@ -137,6 +139,8 @@ def _to_meta() -> Callable[[Tensor], Tensor]:
 
 def _noted_value(node: fx.Node) -> Any:
     value = node.meta.get("val")
+    if isinstance(value, Tensor) and value.layout != torch.strided:
+        raise NotImplementedError(f"no backend op does {node.name}, which is sparse; {ELSEWHERE}")
     sizes = [size for tensor in tensors_in(value) for size in tensor.shape]
     if any(isinstance(x, torch.SymInt | torch.SymFloat | torch.SymBool) for x in (value, *sizes)):
         reason = f"no backend op does {node.name}, which makes a size or a number of data"
@@ -148,12 +152,20 @@ def _add_step(graph: Graph, operator: Operator, result: Any) -> None:
     if operator.is_allocation:
         return
     work = operator.as_call(result, graph.constant) or _as_copy(graph, operator, result)
+    if isinstance(work, Copy) and _addresses(work.source) == _addresses(work.target):
+        # `x[:2] *= w` ends by assigning the slice to itself.
+        return
     factor = operator.arguments.get("other")
     if isinstance(work, Call) and isinstance(factor, int | float):
         _check_factor(factor, result.dtype)
     written = operator.targets(result)
     tensors = work.tensors if work else operator.read + written
     graph.steps.append(Step(operator.name, tensors, written, work))
+
+
+def _addresses(tensor: Tensor) -> tuple[Any, ...]:
+    placement = (tensor.storage_offset(), tensor.shape, tensor.stride(), tensor.dtype)
+    return storage_of(tensor), placement, tensor.is_conj(), tensor.is_neg()
 
 
 def _check_factor(factor: float, dtype: torch.dtype) -> None:

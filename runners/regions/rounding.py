@@ -44,7 +44,8 @@ class Rounding(Watcher):
             return self._product(call.arguments["lhs"], call.arguments["rhs"], execute)
         if call and all(index.dtype in (torch.int32, torch.int64) for index in call.indices):
             return (self._write if "source" in call.arguments else self._read)(call, execute)
-        if operator.name in ("clone", *_SUMS) and operator.arguments.get("alpha", 1) == 1:
+        plain = operator.is_dense and operator.arguments.get("alpha", 1) == 1
+        if plain and operator.name in ("clone", *_SUMS):
             inherited = sum((self.bounds[tensor] for tensor in operands), zeros(operands[0], ()))
             result = execute()
             rounded = operator.name in _SUMS
@@ -127,7 +128,8 @@ class Rounding(Watcher):
             if terms > target.numel():
                 # A reduction that cancels is far smaller than the terms whose roundings it keeps.
                 typical = max(typical, term * (terms / target.numel()) ** 0.5)
-            own = _epsilon(target) + _ROUNDINGS * torch.finfo(bound_dtype(target)).eps
+            # Two in its own precision, since eager's larger operators round between their parts.
+            own = 2 * _epsilon(target) + _ROUNDINGS * torch.finfo(bound_dtype(target)).eps
             self.bounds[target] = magnitude(target).clamp_(min=typical).mul_(inherited + own)
         return result
 

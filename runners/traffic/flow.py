@@ -73,7 +73,8 @@ def count(
         if target and (target.storage in existing or target.storage in returned):
             wanted[target.storage] |= target.touched
     for storage, view in returned.items():
-        wanted[storage] &= view
+        # An output that no move wrote was filled by other means, such as NumPy.
+        wanted[storage] = wanted[storage] & view if storage in wanted else view
     written = sum(part.size for part in wanted.values())
     for move in reversed(moves):
         _undo(move, wanted)

@@ -117,10 +117,11 @@ def _moves(operator: Operator, result: Any) -> list[Move]:
     with suppress(OperandError):
         if moves := _indexed_moves(operator, result):
             return moves
-    if name == "cat":
+    if name == "cat" and operator.is_dense:
         return _concatenation(operator, result)
     targets = operator.targets(result)
-    if targets and (torch.Tag.pointwise in operator.overload.tags or name in _COPIES):
+    pointwise = torch.Tag.pointwise in operator.overload.tags or name in _COPIES
+    if pointwise and targets and operator.is_dense:
         return [_pointwise(target, operator.read) for target in targets]
     sources = tuple(map(Reach.whole, operator.read))
     if name in ("_embedding_bag", "_embedding_bag_forward_only"):

@@ -39,6 +39,7 @@ STATE = torch.zeros(3)
         (lambda x, y: x, "fails in eager PyTorch .*missing 1 required"),
         (lambda x: x.view(2), "fails in eager PyTorch .*invalid for input of size 3"),
         (lambda x: STATE.add_(x), "pass that in `args`"),
+        (lambda x: x * torch.rand(3), "draws random numbers"),
         (lambda x: (x * 2).shape, "nothing to check"),
     ],
 )

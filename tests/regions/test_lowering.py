@@ -61,6 +61,8 @@ SPELLINGS = {
     "x[:, i] = row": (lambda x, y, i: assign(x, (slice(None), i.view(2, 3)), y[0, :3]), 1),
     "x[i] = 0": (lambda x, y, i: assign(x, i[:2], 0.0), 1),
     "x[a:b] = v": (lambda x, y, i: assign(x, slice(2, 4), y[i[:2]] * 2), 1),
+    "x[a:b] *= w": (lambda x, y, i: assign(x, slice(2), x[:2].mul_(y[0])), 1),
+    "x[i] *= w": (lambda x, y, i: assign(x, i, x[i].mul_(y)), 2),
     "indices apart": (lambda x, y, i: cube(x)[:, i[[0, 1]], :, [1, 0]] * 2, 4),
     "a transpose between": (lambda x, y, i: x[i].T * y.T, 1),
     "a reshape between": (lambda x, y, i: x[i].view(2, 3, 2, 4) * y.view(2, 3, 2, 4), 1),
@@ -232,3 +234,20 @@ def test_each_value_has_its_role():
 def test_temporaries_are_reused_after_their_last_reader(function, slots, values):
     account, size = regions.account(function, arguments()), arguments()[0].nbytes
     assert (account.temp_bytes, account.temp_bytes_no_reuse) == (slots * size, values * size)
+
+
+@pytest.mark.parametrize("captured", [True, False])
+def test_sparse_matrices_are_counted_and_checked_but_not_lowered(captured, backend):
+    matrix = torch.eye(6).to_sparse()
+
+    def function(x, y, i):
+        edges = torch.stack([i, i])
+        made = torch.sparse_coo_tensor(edges, y[:, 0], (6, 6), check_invariants=False)
+        return torch.sparse.mm(matrix if captured else made, x)
+
+    args = arguments()
+    assert regions.account(function, args).traffic.written == args[0].nbytes
+    assert regions.verify(function, args, args, function(*args)) is None
+    assert regions.verify(function, args, args, function(*args) + 1)
+    with pytest.raises(NotImplementedError, match="sparse"):
+        regions.bind(function, args, backend)

@@ -9,6 +9,7 @@ from runners.traffic import effective_bytes
 ROW = 8 * 8
 """`x` and `y` are ten rows of this many bytes, and `i` is three indices that name two of them."""
 ALL, INDEX = 10 * ROW, 3 * 8
+SPARSE = torch.eye(10, dtype=torch.float64).to_sparse()
 
 
 @dataclass
@@ -77,6 +78,8 @@ CASES = {
     "a value for Python": (lambda x, y, i: y * 2 if x[0].sum() > 0 else y, ROW + 2 * ALL),
     "a list for Python": (lambda x, y, i: x[i.tolist()[0]] * 2, INDEX + 2 * ROW),
     "what is overwritten is not read": (overwritten_first, 5 * ROW + 5 * ROW + ALL),
+    "a detour through NumPy": (lambda x, y, i: torch.from_numpy(x.numpy() * 2), 2 * ALL),
+    "a sparse matrix": (lambda x, y, i: SPARSE.mul(2) @ x, 10 * (16 + 8) + 2 * ALL),
     "unused work": (dead, 2 * ALL),
     "an index that changes later": (changed_index, 5 * ROW + 2 * INDEX),
 }
