@@ -79,8 +79,9 @@ def memory_needed(case: Case) -> int:
 
 
 def rough_seconds(case: Case) -> float:
-    """For one cell: its share of the rounds, and ten passes over the operands at 5 GB/s."""
-    return 0.15 + 10 * arena_bytes(case) / 5e9
+    """For one cell: the fixed cost, rounds up to their budget, and the fewest calls it takes."""
+    call = arena_bytes(case) / 8e9  # one core streams 10 to 40 GB/s, and strided kernels less
+    return 0.04 + min(0.25, 80 * call) + 8 * call
 
 
 def size_text(count: int) -> str:

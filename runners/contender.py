@@ -13,10 +13,10 @@ from runners.backends import DEFAULT_DEVICES
 from runners.backends.loading import load_backend
 from runners.case import Case
 from runners.operands import Operands
+from runners.ops import KEYWORD_ONLY
 from runners.protocol import Accounts, CellFailure, Greeting, Job, Observations, Slice
 from runners.timing import Call, Timer, timer_for
-
-KEYWORD_ONLY = ("out", "include_self")
+from runners.timing.cpu import SHORT_MS
 
 
 class Contender:
@@ -155,9 +155,15 @@ class Limit(Contender):
         else:
             variants = self._streams(case, accounts)
         timers = [self._timer_for(variant, case) for variant in variants]
-        # Twice over, so that one disturbed slice does not rule out the quickest.
-        paces = [median(timer.slice().ms) for timer in timers * 2]
-        self._timer = timers[paces.index(min(paces)) % len(timers)]
+        timers[0].once()  # a new mapping's first writes are slow, whichever variant makes them
+        self._timer = min(timers, key=self._pace)
+
+    def _pace(self, timer: Timer) -> float:
+        _, ms = timer.once()
+        if self._device == "cpu" and ms > SHORT_MS:
+            return ms
+        # Twice, so that one disturbed slice does not rule out the quickest.
+        return min(median(timer.slice().ms) for _ in range(2))
 
     def _streams(self, case: Case, accounts: Accounts) -> list[Call]:
         """Passes over the case's own pages. They spare its inputs, and overwrite its target."""

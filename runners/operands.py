@@ -1,6 +1,7 @@
 """A case's operands as torch tensors over the shared pages."""
 
 import torch
+from torch.utils.dlpack import from_dlpack
 
 from runners.arena import Pages, arena_bytes, arguments_with, places
 from runners.case import Case
@@ -19,8 +20,7 @@ class Operands:
         whole = self._shared if self._mirror is None else self._mirror
         # DLPack gives each slice a storage of its own, as separately allocated tensors have.
         self.storages = {
-            name: torch.from_dlpack(whole[place.start : place.end])
-            for name, place in self.places.items()
+            name: from_dlpack(whole[place.start : place.end]) for name, place in self.places.items()
         }
         self.tensors = {name: self._view(name) for name in self.places}
         self.arguments = arguments_with(case, self.tensors.__getitem__)

@@ -53,6 +53,11 @@ class WorkerProcess:
     def alive(self) -> bool:
         return not self._channel.closed
 
+    def close_if_dead(self) -> None:
+        """A stopped worker can be killed too, as when another's leak exhausts the memory."""
+        if self.alive and self._process.poll() is not None:
+            self.close()
+
     def await_start(self) -> None:
         self._receive(START_SECONDS)
 
@@ -83,10 +88,12 @@ class WorkerProcess:
                     raise CellFailure("error", detail)
                 if ready:
                     return self._channel.recv()
+                if self._process.poll() is not None:  # a child of its own holds the channel open
+                    raise EOFError
                 if time.monotonic() > deadline:
                     detail = "ran out of time; mend the hang, or raise `timeout` in the config"
                     raise CellFailure("timeout", detail)
-        except (EOFError, OSError):
+        except (EOFError, OSError, psutil.Error):
             failure = CellFailure("error", self._cause_of_death())
         except CellFailure as fault:
             failure = fault

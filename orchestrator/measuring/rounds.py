@@ -11,11 +11,13 @@ from orchestrator.results.schema import LIMIT
 TIGHT = 0.015
 """An interval this narrow is well inside the noise band, so more rounds would change no verdict."""
 
-BUDGET_SECONDS = 0.2
-"""For each backend in the lane: about forty rounds of a short call."""
+BUDGET_SECONDS = 0.25
+BUDGET_ROUNDS = 20
+"""The seconds are for each backend in the lane. Whichever runs out first ends the rounds; on a
+quiet machine twenty give an interval of about 2%."""
 
-PATIENCE = 5
-"""Times the budget, while a verdict is inconclusive or an interval wider than the band."""
+PATIENCE = 4
+"""Times the budget, while a verdict could still go either way. It halves the interval."""
 
 FEWEST_ALONE = 3
 """With nothing to compare, a median needs three rounds."""
@@ -23,7 +25,6 @@ FEWEST_PAIRED = 5
 """The fewest from which trimming drops a disturbed round."""
 FEWEST_TO_TRUST = 10
 """Fewer rounds often agree by chance, and stopping on that would make intervals too narrow."""
-MOST = 150
 
 
 def play(
@@ -52,16 +53,15 @@ def _enough(backends: Sequence[Cell], baseline: str, rounds: int, seconds: float
         return False
     if base and peers:
         estimates = [verdicts.speedup(base.slices, peer.slices) for peer in peers]
-        unsure = any(
-            verdicts.verdict(ratio) == "inconclusive" or 1 + ratio.spread > verdicts.BAND
-            for ratio in estimates
-        )
     else:
         estimates = [verdicts.estimate(verdicts.log_times(cell.slices)) for cell in backends]
-        unsure = False
-    budget = BUDGET_SECONDS * len(backends) * (PATIENCE if unsure else 1)
-    if rounds < FEWEST_TO_TRUST:
-        undecided = bool(peers) and any(verdicts.verdict(e) == "inconclusive" for e in estimates)
-        return seconds >= budget and not undecided
-    tight = all(estimate.spread <= TIGHT for estimate in estimates)
-    return (tight and not unsure) or seconds >= budget or rounds >= MOST
+    loose = [estimate for estimate in estimates if estimate.spread > TIGHT]
+    undecided = bool(peers) and any(map(verdicts.undecided, loose))
+    if rounds >= FEWEST_TO_TRUST and not loose:
+        return True
+    if rounds < FEWEST_TO_TRUST and undecided:
+        return False
+    # Even a clear winner's ratio is worth knowing to within the band: `compare` needs it.
+    vague = bool(peers) and any(1 + estimate.spread > verdicts.BAND for estimate in loose)
+    spent = max(seconds / (BUDGET_SECONDS * len(backends)), rounds / BUDGET_ROUNDS)
+    return spent >= (PATIENCE if undecided or vague else 1)

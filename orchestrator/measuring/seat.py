@@ -10,8 +10,12 @@ from runners.protocol import CellFailure, Greeting, Job
 LEAST_IMPORT_SECONDS = 10.0
 """A short `timeout` is meant for calls: importing Triton beside other workers takes seconds."""
 
-SLACK_BYTES = 1 << 30
-"""Growth that is no sign of a leak. A first `torch.compile` keeps about half as much."""
+SLACK_BYTES = 2 << 30
+"""Growth in one case that is no sign of a leak: a CUDA context and a first `torch.compile`
+together keep over half of it."""
+
+HOARD_BYTES = 1 << 30
+"""A worker that has kept this much since its first case is replaced."""
 
 
 class Seat:
@@ -26,10 +30,12 @@ class Seat:
         self._own, self._arena, self._timeout = own, arena, timeout
         self._process: WorkerProcess | None = None
         self._loaded = False
-        self._fresh_memory = 0
+        self._settled_memory: int | None = None
 
     def start(self) -> None:
         """Returns at once, so that many workers can import torch side by side."""
+        if self._process:
+            self._process.close_if_dead()
         if self.broken is None and not (self._process and self._process.alive):
             environment = worker_environment(len(self.job.cpus), self._own)
             self._process = WorkerProcess(self.job, environment, self._arena)
@@ -43,7 +49,7 @@ class Seat:
             self._process.await_start()
             timeout = max(self._timeout, LEAST_IMPORT_SECONDS)
             self.greeting = self._process.request("load", timeout=timeout)
-            self._loaded, self._fresh_memory = True, self._process.private_memory()
+            self._loaded, self._settled_memory = True, None
         except CellFailure as failure:
             status = "error" if failure.status == "unsupported" else failure.status
             self.broken = CellFailure(status, f"could not be loaded: {failure.detail}")
@@ -67,7 +73,9 @@ class Seat:
             return
         try:
             self.request("release", timeout=max(self._timeout, LEAST_IMPORT_SECONDS))
-            spoilt = self._process.private_memory() > self._fresh_memory + SLACK_BYTES
+            held = self._process.private_memory()
+            self._settled_memory = self._settled_memory or held
+            spoilt = held > self._settled_memory + HOARD_BYTES
         except CellFailure:
             spoilt = True
         if spoilt or (failed and self.job.device == "cuda" and not self.job.interpreted):

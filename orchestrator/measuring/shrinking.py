@@ -1,6 +1,9 @@
 """A smaller case of the same kind, for Triton's interpreter."""
 
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
+from itertools import product
 from math import prod
 
 from runners.arena import arguments_with, operands
@@ -14,42 +17,53 @@ MOST_ELEMENTS = 1 << 14
 CAPS = (16381, 4093, 1021, 257, 127, 61, 31, 17, 11, 7, 5, 3, 2)
 """Primes, so that no block size divides a shrunk extent and masks are put to work."""
 
+FEATURE_WIDTH = 128
+"""A region's function may rely on its widths, as when it views 128 features as 64 pairs, so
+extents up to the usual size of an attention head are spared if they can be."""
+
+UNSHRINKABLE = "too large for Triton's interpreter, and cannot be shrunk; check it on a GPU"
+
 
 def shrink(case: Case) -> tuple[Case | None, str]:
     """The case to interpret, if there is one, and a note that says so."""
     if _elements(case) <= MOST_ELEMENTS:
         return case, "interpreted"
     if not any(operand.indices and operand.indices.file for _, operand in operands(case)):
-        for cap in CAPS:
-            small = _capped(case, cap)
+        for spared, cap in product((FEATURE_WIDTH, 0) if case.op == "region" else (0,), CAPS):
+            small = _capped(case, partial(_capped_extent, spared, cap))
             # Extents cannot go below 2 and stay what they are, so high ranks get some slack.
             if _elements(small) <= MOST_ELEMENTS * (4 if cap == 2 else 1) and _is_valid(small):
-                return small, f"interpreted, shrunk to extents of at most {cap}"
-    return None, "too large for Triton's interpreter, and cannot be shrunk; check it on a GPU"
+                return small, f"interpreted, shrunk by capping extents at {cap}"
+    return None, UNSHRINKABLE
 
 
 def _elements(case: Case) -> int:
     return max((max(o.layout.numel, o.layout.span // 8) for _, o in operands(case)), default=0)
 
 
-def _capped(case: Case, cap: int) -> Case:
+def _capped_extent(spared: int, cap: int, extent: int) -> int:
     """One cap on all extents keeps equal ones equal, and smaller ones no larger."""
+    return extent if extent <= spared else min(extent, cap)
+
+
+def _capped(case: Case, capped: Callable[[int], int]) -> Case:
     found = dict(operands(case))
-    most = cap
-    if case.op == "take":
-        most = prod(min(extent, cap) for extent in found["input"].layout.shape)
 
     def smaller(name: str) -> Operand:
-        operand = found[name]
-        indices = operand.indices and replace(operand.indices, high=min(operand.indices.high, most))
-        return Operand(_capped_layout(operand.layout, cap), min(operand.offset, cap), indices)
+        layout, indices = found[name].layout, found[name].indices
+        if indices and case.op == "take":
+            elements = prod(map(capped, found["input"].layout.shape))
+            indices = replace(indices, high=min(indices.high, elements))
+        elif indices:
+            indices = replace(indices, high=capped(indices.high))
+        return Operand(_capped_layout(layout, capped), capped(found[name].offset), indices)
 
     return replace(case, arguments=arguments_with(case, smaller))
 
 
-def _capped_layout(layout: Layout, cap: int) -> Layout:
+def _capped_layout(layout: Layout, capped: Callable[[int], int]) -> Layout:
     """Keeps the order of the axes in memory, which are expanded, and which leave gaps."""
-    shape = tuple(min(extent, cap) for extent in layout.shape)
+    shape = tuple(map(capped, layout.shape))
     strides, old_dense, new_dense = list(layout.strides), 1, 1
     for axis in sorted(range(len(shape)), key=layout.strides.__getitem__):
         if layout.strides[axis] and shape[axis] > 1:

@@ -8,7 +8,7 @@ from typing import Any
 from orchestrator.measuring import rounds
 from orchestrator.measuring.cell import Cell
 from orchestrator.measuring.crew import Crew
-from orchestrator.measuring.shrinking import shrink
+from orchestrator.measuring.shrinking import UNSHRINKABLE, shrink
 from orchestrator.planning import memory_needed, too_large
 from orchestrator.results.schema import LIMIT
 from runners.arena import arena_bytes
@@ -37,7 +37,8 @@ class Outcome:
 def try_case(case: Case, crew: Crew, tick: Callable[[], None]) -> Outcome:
     crew.ready()
     outcome = Outcome([Cell(*entrant, crew.suite.timeout) for entrant in crew.entrants], [])
-    native, interpreted = [], []
+    native: list[Cell] = []
+    interpreted: list[Cell] = []
     for cell in outcome.cells:
         if cell.seat is None:
             cell.fail("skipped", str(cell.lane.skipped))
@@ -55,7 +56,7 @@ def try_case(case: Case, crew: Crew, tick: Callable[[], None]) -> Outcome:
             else:
                 cell.detail = note
         if small is not None:
-            Trial(small, crew, interpreted, tick).run(outcome)
+            Trial(small, crew, interpreted, tick, shrunk=small is not case).run(outcome)
     return outcome
 
 
@@ -65,6 +66,7 @@ class Trial:
     crew: Crew
     cells: Sequence[Cell]
     tick: Callable[[], None]
+    shrunk: bool = False
 
     def run(self, outcome: Outcome) -> None:
         room = self.crew.room()
@@ -79,7 +81,10 @@ class Trial:
             self._stages(outcome)
         except RefereeFailure as failure:
             for cell in self.cells:
-                cell.fail("error", str(failure))
+                if self.shrunk:  # a region's function may accept only the sizes that it was given
+                    cell.fail("skipped", f"{UNSHRINKABLE}; {failure}")
+                else:
+                    cell.fail("error", str(failure))
         for cell in (*self.cells, *outcome.limits):
             if cell.seat:
                 cell.seat.release(failed=cell.status == "error")

@@ -70,3 +70,8 @@ def verdict(ratio: Estimate) -> str:
     if ratio.low >= 1 / BAND and ratio.high <= BAND:
         return "same"
     return "inconclusive"
+
+
+def undecided(ratio: Estimate) -> bool:
+    """Whether an edge of the noise band lies inside the interval."""
+    return any(ratio.low < edge < ratio.high for edge in (1 / BAND, BAND))

@@ -8,8 +8,8 @@ from runners.ops.arrays import DIGITS, HALVES, Array, narrow
 SMALLEST_AMPLITUDE = 4
 """Eight different addends: enough that adding the wrong element shows."""
 
-MOST_DOUBLINGS = 12
-"""f16 has normal numbers from 2^-14 to 2^15, and the values being scaled lie in [0.5, 2)."""
+DOUBLINGS = 6
+"""Expected in the longest product: well inside f16, whose numbers end at 2^16."""
 
 
 def ordinary(dtype: str, count: int, rng: np.random.Generator) -> Array:
@@ -45,9 +45,8 @@ def units(dtype: str, count: int, rng: np.random.Generator) -> Array:
 
 def telling_factors(dtype: str, count: int, most_updates: int, rng: np.random.Generator) -> Array:
     """Factors with exact products, all negative so that losing any one flips the sign."""
-    if most_updates > MOST_DOUBLINGS:
-        return narrow(np.full(count, -1), dtype)
-    return narrow(rng.choice([-1, -2] if DTYPES[dtype].kind == "int" else [-0.5, -2], count), dtype)
+    share = min(0.5, DOUBLINGS / max(most_updates, 1))
+    return narrow(np.where(rng.random(count) < share, -2, -1), dtype)
 
 
 def _signs(count: int, rng: np.random.Generator) -> Array:

@@ -8,7 +8,10 @@ from runners.ops import mul, reads, writes
 from runners.ops.rules import OperandError
 from runners.program import Program
 
-__all__ = ["OPS", "Op", "OperandError"]
+__all__ = ["KEYWORD_ONLY", "OPS", "Op", "OperandError"]
+
+KEYWORD_ONLY = ("out", "include_self")
+"""The parameters that a backend's functions take only by name."""
 
 
 @dataclass(frozen=True)

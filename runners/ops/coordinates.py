@@ -59,7 +59,7 @@ def _elements(extents: Shape, arguments: Arguments) -> list[Array]:
     index = np.atleast_1d(arguments["index"].view)
     if index.size == 0:
         return [index] * len(extents)
-    grid = list(np.indices(index.shape, sparse=True))
+    grid: list[Array] = list(np.indices(index.shape, sparse=True))
     grid[arguments["dim"]] = index
     return grid
 

@@ -14,8 +14,9 @@ from runners.protocol import Job, Observations, Slice
 from runners.timing import Call
 from runners.timing.threads import Threads
 
-BLOCK_MS = 1.0
-"""Short calls are timed in blocks this long, in which reading the clock costs 0.01%."""
+BLOCK_MS = 0.2
+"""Short calls are timed in blocks this long, of which reading the clock is under 0.1%. Longer
+ones would only meet more interrupts, and put the two sides of a ratio further apart."""
 
 BLOCKS = 3
 """The fewest whose median ignores one interrupt."""
@@ -99,14 +100,14 @@ class CpuTimer:
         return Slice(tuple(samples), calls, faults, max(waited, default=0) / 1e6)
 
     def _fill_block(self) -> int:
-        """Calls for `BLOCK_MS`, and returns how many calls at the best pace seen would fill it."""
+        """Makes untimed calls for `BLOCK_MS`. Returns how many would fill it at their last pace."""
+        self._ms = self._block(1)
+        # The first call after a wake-up is slow, so it sets the pace only if calls are long.
         spent, calls = 0.0, 1
-        while spent < BLOCK_MS:
+        while spent < BLOCK_MS and self._ms < SHORT_MS:
             ms = self._block(calls)
-            spent += ms
-            self._ms = min(self._ms or ms, ms / calls)
-            calls *= 2
-        return max(1, round(BLOCK_MS / max(self._ms, 1e-5)))
+            spent, self._ms, calls = spent + ms, ms / calls, calls * 2
+        return max(1, round(BLOCK_MS / self._ms))
 
     def _block(self, calls: int) -> float:
         call, clock = self._call, self._clock

@@ -26,6 +26,7 @@ class Threads:
         self._cpus = cpus
         self._main = threading.get_native_id()
         self._busy = [self._main]
+        self._pinned: list[int] = []
         self.most_used = 1
         for thread in _cpu_times():
             _pin(thread, cpus)
@@ -45,10 +46,15 @@ class Threads:
         Threads that wake together from a stop often land on one CPU, and spin there in turn for
         milliseconds. The main thread stays free to move, since any new pool inherits its CPUs.
         """
-        pool = [thread for thread in self._busy if thread != self._main]
-        if len(self._cpus) > 1 and len(pool) <= len(self._cpus):
-            for thread, cpu in zip(sorted(pool), reversed(self._cpus), strict=False):
+        crowded = len(self._busy) > len(self._cpus)
+        pool = [] if crowded else sorted(set(self._busy) - {self._main})
+        if pool != self._pinned:
+            for thread in self._pinned:
+                _pin(thread, self._cpus)
+            for thread, cpu in zip(pool, reversed(self._cpus), strict=False):
                 _pin(thread, [cpu])
+            self._pinned = pool
+        if pool:
             _pin(self._main, self._cpus[:1])
             _pin(self._main, self._cpus)
 

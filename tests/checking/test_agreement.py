@@ -1,0 +1,154 @@
+"""The reference, PyTorch and NumPy are three separate statements of each op. They must agree."""
+
+import pytest
+import torch
+
+from orchestrator.measuring.shrinking import MOST_ELEMENTS, shrink
+from runners.arena import operands
+from runners.backends import BUILT_IN, BUILT_IN_DEVICES, DEFAULT_DEVICES, numpy_views, torch_eager
+from runners.backends.loading import load_backend
+from runners.ops import OPS
+
+ALL = "dtypes: [f16, bf16, f32, f64, c64, c128, i32, i64]"
+ORDERED = "dtypes: [f16, bf16, f32, f64, i32, i64]"
+TABLE = "{shape: [5, 6, 7], strides: [1, 80, 11], offset: 3}"
+OUT = "out: {strides: [2, 11, 70], offset: 1}"
+
+
+def twins(op, rest):
+    return [f"op: {op}_, {rest}", f"op: {op}, {rest}, {OUT}"]
+
+
+def writes(input):
+    lines = (
+        f"input: {input}, dim: -2, source: [5, 9, 7], index: {{shape: [4, 9, 6], pattern: zipf}}"
+    )
+    rows = f"input: {input}, dim: 1, source: [5, 9, 7]"
+    expanded = "index: {shape: [1, 9, 1], expand: [5, 9, 7], pattern: uniform}"
+    repeats = "index: {shape: [9], strides: [2], pattern: uniform, dtype: i32}"
+    pairs = "indices: [{shape: [8, 1], pattern: uniform}, {shape: [3], pattern: uniform}]"
+    entries = [
+        *twins("index_copy", f"{ALL}, {rows}, {repeats}"),
+        *twins("index_add", f"{ALL}, {rows}, {repeats}"),
+        *twins("index_put", f"{ALL}, input: {input}, {pairs}, source: [3, 7]"),
+        *twins("index_put", f"{ALL}, input: {input}, {pairs}, source: [7], accumulate: true"),
+        *twins("scatter", f"{ALL}, {lines}"),
+        *twins("scatter_add", f"{ALL}, {lines}"),
+        *twins("scatter_add", f"{ALL}, {rows}, {expanded}"),
+    ]
+    for reduce in ("sum", "prod", "mean", "amax", "amin"):
+        dtypes = ORDERED if reduce[0] == "a" else ALL
+        for own in ("true", "false"):
+            rest = f"{dtypes}, {lines}, reduce: {reduce}, include_self: {own}"
+            entries += twins("scatter_reduce", rest)
+    return entries
+
+
+def reads(input):
+    return [
+        f"op: mul, {ALL}, lhs: {input}, rhs: [6, 1], {OUT}",
+        f"op: index_select, {ALL}, input: {input}, dim: -1, index: {{shape: [7]}}, {OUT}",
+        f"op: gather, {ALL}, input: {input}, dim: 1, index: {{shape: [4, 9, 6], dtype: i32}}",
+        f"op: take, {ALL}, input: {input}, index: {{shape: [3, 4], permute: [1, 0], dtype: i32}}",
+        f"op: index, {ALL}, input: {input}, indices: [[4, 1], [3]]",
+        f"op: index, {ALL}, input: {input}, indices: [[5]], {OUT}",
+    ]
+
+
+EDGES = [
+    "op: embedding, input: [9, 7], index: [5, 6]",
+    f"op: embedding, input: {{shape: [7, 9], permute: [1, 0]}}, index: [5, 6], {OUT}",
+    "op: embedding, input: [9, 7], index: []",
+    "op: mul, dtypes: [bf16, c64], lhs: [], rhs: []",
+    "op: mul, lhs: [0, 3], rhs: [3]",
+    "op: mul, dtypes: [bf16], lhs: {shape: [300, 3, 301], permute: [2, 1, 0]}, rhs: [300]",
+    "op: take, input: [], index: []",
+    "op: take, input: [400, 50], index: [70000]",
+    "op: gather, input: [], dim: 0, index: []",
+    "op: gather, input: [3, 4], dim: 0, index: [0, 4]",
+    "op: index_select, input: [], dim: 0, index: [1]",
+    "op: index_select, input: [3, 4], dim: 1, index: []",
+    "op: index_select, input: [3, 4], dim: 1, index: [0]",
+    "op: index_copy_, input: [3, 4], dim: 0, index: [0], source: [0, 4]",
+    "op: index_add_, dtypes: [bf16, f32], input: [], dim: 0, index: [1], source: []",
+    "op: index_add_, dtypes: [f16, bf16], input: [1], dim: 0, index: [1000], source: [1000]",
+    "op: scatter_add_, input: [3, 4], dim: 0, index: [0, 4], source: [2, 4]",
+    "op: scatter_reduce_, dtypes: [bf16, f16, f32], input: [3], dim: 0, index: [70000], "
+    "source: [70000], reduce: mean",
+    "op: scatter_reduce_, dtypes: [f16, i32], input: [3], dim: 0, index: [900], source: [900], "
+    "reduce: prod",
+]
+ENTRIES = [*EDGES, *(e for at in (TABLE, "[5, 6, 7]") for e in (*reads(at), *writes(at)))]
+
+
+def test_the_entries_cover_every_op(benches):
+    assert {bench.case.op for bench in benches(*ENTRIES)} == set(OPS)
+
+
+@pytest.mark.filterwarnings("ignore:scatter_reduce")
+@pytest.mark.parametrize("backend", [torch_eager, numpy_views], ids=["torch", "numpy"])
+def test_peers_pass_both_checks_on_every_op_dtype_and_layout(benches, backend):
+    problems = []
+    for bench in benches(*ENTRIES):
+        if (backend, bench.case.dtype) == (numpy_views, "bf16"):
+            continue
+        for turn in (0, 1):
+            if problem := bench.problem(getattr(backend, bench.case.op), turn):
+                problems.append((ENTRIES[int(bench.case.name[1:])], bench.case.dtype, problem))
+    assert problems == []
+
+
+def test_doing_nothing_never_passes_both_checks(benches):
+    for bench in benches(*ENTRIES):
+        if all(operand.layout.numel for _, operand in operands(bench.case)):
+            problems = [bench.problem(lambda *_, **__: None, turn) for turn in (0, 1)]
+            assert any(problems), bench.case
+
+
+def test_numpy_has_no_bf16(bench):
+    with pytest.raises(NotImplementedError, match="bfloat16"):
+        bench("op: mul, dtypes: [bf16], lhs: [2], rhs: [2]").problem(numpy_views.mul)
+
+
+def test_numpy_checks_bounds_on_its_unbuffered_path():
+    table, out = torch.zeros(4, 64), torch.empty(1000, 64)
+    with pytest.raises(IndexError):
+        numpy_views.index_select(table, 0, torch.full((1000,), 4), out=out)
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+@pytest.mark.parametrize("name", BUILT_IN)
+def test_the_table_of_devices_is_what_the_modules_say(name):
+    devices = getattr(load_backend(name), "DEVICES", DEFAULT_DEVICES)
+    assert tuple(devices) == BUILT_IN_DEVICES[name]
+
+
+@pytest.mark.parametrize(
+    "entry",
+    [
+        "op: mul, lhs: {shape: [900, 700], permute: [1, 0]}, rhs: {shape: [900], strides: [2]}",
+        "op: take, input: [500, 400], index: [90000]",
+        "op: index_copy, input: [5000, 64], dim: 0, index: [1000], source: [1000, 64]",
+        "op: scatter_add_, input: [700, 300], dim: 0, source: [900, 300], "
+        "index: {shape: [900, 1], expand: [900, 300]}",
+    ],
+)
+def test_a_shrunk_case_is_small_valid_and_of_the_same_kind(bench, entry):
+    large = bench(entry)
+    before = dict(operands(large.case))
+    large.case, note = shrink(large.case)
+    assert "shrunk" in note
+    assert large.problem(getattr(torch_eager, large.case.op)) is None
+
+    def kind(layout):
+        order = sorted(range(len(layout.shape)), key=layout.strides.__getitem__)
+        return order, [stride == 0 for stride in layout.strides], layout.span > layout.numel
+
+    for name, operand in operands(large.case):
+        assert operand.layout.numel <= MOST_ELEMENTS
+        assert kind(operand.layout) == kind(before[name].layout)
+
+
+def test_a_case_that_cannot_shrink_says_so(bench):
+    small, note = shrink(bench(f"op: mul, lhs: {[2] * 18}, rhs: [2]").case)
+    assert small is None and "cannot be shrunk" in note

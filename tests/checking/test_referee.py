@@ -1,0 +1,130 @@
+import pytest
+import torch
+
+from runners.backends import torch_eager
+from runners.checking import referee
+
+BINS = "input: [17], dim: 0, index: {shape: [200000], pattern: zipf}, source: [200000]"
+DUPLICATES = "input: [6, 4], dim: 0, index: {shape: [40], pattern: uniform}, source: [40, 4]"
+
+
+def without(position, update):
+    def lossy(input, dim, index, source, *rest, **options):
+        keep = torch.arange(len(index)) != position
+        update(input, dim, index[keep], source[keep], *rest, **options)
+
+    return lossy
+
+
+def reversed_order(update):
+    return lambda input, dim, index, source, *rest, **options: update(
+        input, dim, index.flip(0), source.flip(0), *rest, **options
+    )
+
+
+@pytest.mark.parametrize("dtype", ["f32", "f64", "c64", "i32"])
+def test_any_order_of_accumulation_passes_and_one_lost_update_does_not(bench, dtype):
+    bins = bench(f"op: scatter_add_, dtypes: [{dtype}], {BINS}")
+    assert bins.problem(reversed_order(torch_eager.scatter_add_)) is None
+    assert "expected" in bins.problem(without(123_456, torch_eager.scatter_add_))
+
+
+@pytest.mark.parametrize(("reduce", "turn"), [("mean", 0), ("prod", 1)])
+def test_one_lost_update_shows_in_other_reductions(bench, reduce, turn):
+    bins = bench(f"op: scatter_reduce_, reduce: {reduce}, {BINS}")
+    assert bins.problem(reversed_order(torch_eager.scatter_reduce_), turn) is None
+    assert bins.problem(without(99, torch_eager.scatter_reduce_), turn)
+
+
+def test_bf16_may_round_at_every_step_or_once_but_may_not_lose_updates(bench):
+    slot = bench(
+        "op: index_add_, dtypes: [bf16], input: [1], dim: 0, index: [3000], source: [3000]"
+    )
+
+    def stepwise(input, dim, index, source):
+        for value in source:
+            input += value
+
+    def once(input, dim, index, source):
+        input.copy_(input.double() + source.double().sum())
+
+    def half(input, dim, index, source):
+        once(input, dim, index, source[::2])
+
+    assert [slot.problem(f, turn) for f in (stepwise, once) for turn in (0, 1)] == [None] * 4
+    assert slot.problem(half, turn=1)
+
+
+@pytest.mark.parametrize("op", ["index_copy_", "index_copy"])
+def test_any_duplicate_may_win_a_plain_write(bench, op):
+    rows = bench(f"op: {op}, {DUPLICATES}")
+    assert rows.problem(reversed_order(getattr(torch_eager, op))) is None
+    assert rows.problem(getattr(torch_eager, op.replace("copy", "add")))
+
+
+def test_a_value_meant_for_another_element_is_no_candidate(bench):
+    def shifted(input, dim, index, source):
+        input.index_copy_(dim, index, source.roll(1, 1))
+
+    assert bench(f"op: index_copy_, {DUPLICATES}").problem(shifted)
+
+
+@pytest.mark.parametrize(("dtype", "lower"), [("f64", torch.float32), ("c128", torch.complex64)])
+def test_lower_precision_is_wrong(bench, dtype, lower):
+    def sloppy(lhs, rhs, *, out):
+        out.copy_(lhs.to(lower) * rhs.to(lower))
+
+    assert bench(f"op: mul, dtypes: [{dtype}], lhs: [50], rhs: [50]").problem(sloppy)
+
+
+def test_truncating_to_bf16_is_wrong(bench):
+    def truncating(lhs, rhs, *, out):
+        out.copy_(((lhs.float() * rhs.float()).view(torch.int32) & -65536).view(torch.float32))
+
+    assert bench("op: mul, dtypes: [bf16], lhs: [50], rhs: [50]").problem(truncating)
+
+
+def test_a_complex_product_may_differ_in_its_last_bit(bench):
+    def nudged(lhs, rhs, *, out):
+        parts = torch.view_as_real(torch.mul(lhs, rhs, out=out))
+        parts.copy_(parts.nextafter(parts * 2))
+
+    assert bench("op: mul, dtypes: [c64], lhs: [50], rhs: [50]").problem(nudged) is None
+
+
+def test_the_message_names_the_element(bench):
+    def forgetful(lhs, rhs, *, out):
+        torch.mul(lhs[:2], rhs, out=out[:2])
+
+    problem = bench("op: mul, lhs: [3, 4], rhs: [4]").problem(forgetful)
+    assert problem.startswith("`out[2, 0]` was never written")
+
+
+def test_an_in_place_write_beside_the_view_is_wrong(bench):
+    def spilling(input, dim, index, source):
+        input.index_copy_(dim, index, source)
+        input.as_strided((1,), (1,), 1).zero_()
+
+    column = "input: {shape: [5, 1], strides: [3, 1]}, dim: 0, index: [2], source: [2, 1]"
+    assert "outside the view of `input`" in bench(f"op: index_copy_, {column}").problem(spilling)
+
+
+def test_the_sampled_second_check_passes_the_right_and_fails_the_stale(bench, monkeypatch):
+    monkeypatch.setattr(referee, "SAMPLE_PAST", 10)
+    rows = bench("op: index_select, input: [50, 9], dim: 0, index: [20], out: {strides: [1, 21]}")
+    assert rows.problem(torch.index_select) is None
+    stale = rows.operands.arguments["out"].clone()
+    assert rows.problem(torch.index_select, turn=1) is None
+    assert rows.problem(lambda *_, out: out.copy_(stale), turn=1)
+
+
+@pytest.mark.parametrize("reduce", ["sum", "prod"])
+@pytest.mark.parametrize("dtype", ["f16", "f32"])
+def test_repeated_calls_stay_among_normal_numbers(bench, reduce, dtype):
+    rest = "input: [50], dim: 0, index: [100], source: [100]"
+    arguments = bench(f"op: scatter_reduce_, dtypes: [{dtype}], reduce: {reduce}, {rest}").prepare()
+    *positional, _ = arguments.values()
+    for _ in range(3000):
+        values = torch_eager.scatter_reduce_(*positional)
+    assert values.isfinite().all()
+    assert ((values == 0) | (values.abs() >= 0.5)).all()

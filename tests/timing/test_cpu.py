@@ -1,0 +1,52 @@
+import os
+
+import pytest
+
+from runners.timing.cpu import BLOCK_MS, CpuTimer
+
+
+class Scripted:
+    """A call that takes `ms` on a clock of its own."""
+
+    def __init__(self, ms, cold=False):
+        self.ms, self.now, self.events = ms, 0.0, []
+        flush = (lambda: self.spend("flush", 50)) if cold else None
+        cpus = tuple(os.sched_getaffinity(0))
+        self.timer = CpuTimer(lambda: self.spend("call", self.ms), cpus, flush, lambda: self.now)
+        self.timer.once()
+        self.events.clear()
+
+    def spend(self, event, ms):
+        self.events.append(event)
+        self.now += ms / 1e3
+
+
+def test_short_calls_are_timed_in_blocks_and_reported_for_one_call():
+    taken = Scripted(0.002).timer.slice()
+    assert taken.calls == round(BLOCK_MS / 0.002)
+    assert taken.ms == pytest.approx((0.002,) * 3)
+
+
+@pytest.mark.parametrize(("ms", "calls", "timed"), [(10, 2, 1), (300, 1, 1), (1, 5, 3)])
+def test_only_calls_short_enough_to_care_get_untimed_ones(ms, calls, timed):
+    script = Scripted(ms)
+    assert script.timer.slice().ms == pytest.approx((ms,) * timed)
+    assert len(script.events) == calls
+
+
+def test_a_first_call_that_compiled_does_not_set_the_pace_for_good():
+    script = Scripted(5000)
+    script.ms = 0.002
+    assert [script.timer.slice().calls for _ in range(2)] == [1, 100]
+
+
+def test_a_cold_slice_is_one_call_straight_after_an_untimed_flush():
+    script = Scripted(0.002, cold=True)
+    assert script.timer.slice().ms == pytest.approx((0.002,))
+    assert script.events == ["flush", "call"]
+
+
+def test_warmups_are_counted():
+    script = Scripted(1)
+    script.timer.warm(7)
+    assert len(script.events) == 7
