@@ -49,6 +49,8 @@ SlurmctldLogFile=$dir/slurmctld.log
 SlurmdLogFile=$dir/slurmd.log
 MailProg=/bin/true
 ProctrackType=proctrack/linuxproc
+SelectType=select/cons_tres
+SelectTypeParameters=CR_CPU
 TaskPlugin=task/none
 MpiDefault=none
 SchedulerParameters=batch_sched_delay=0,sched_interval=1
