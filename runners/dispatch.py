@@ -12,7 +12,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from runners._native import Dispatcher
+from runners._native import Dispatcher, Kernel
 from runners.layout import Layout
 from runners.ops import OPS, OperandError
 from runners.ops.rules import strides_over
@@ -32,7 +32,7 @@ class Prepared:
 
     program: Program
     names: list[str]
-    launch: Launch
+    launch: Launch | Kernel
     extras: list[Tensor | Callable[[], Tensor]]
     """For each extra slot, its constant or what allocates it."""
 
@@ -65,7 +65,7 @@ class Prepared:
 class Kernels:
     """Every op, with PyTorch's semantics, on top of one function that compiles programs."""
 
-    def __init__(self, compile: Callable[[Program], Launch], device_type: str) -> None:
+    def __init__(self, compile: Callable[[Program], Launch | Kernel], device_type: str) -> None:
         self._compile = compile
         self._device_type = device_type
         self._call: Callable[..., Tensor] = Dispatcher(self._prepare_op)

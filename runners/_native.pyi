@@ -1,0 +1,39 @@
+from collections.abc import Callable, Sequence
+from typing import Any, Literal, final
+
+from torch import Tensor
+
+from runners.dispatch import Prepared
+from runners.layout import Layout
+from runners.program import Program
+
+PROFILE: Literal["release", "debug"]
+STREAM_VARIANTS: int
+STRIDED_KERNEL_VERSION: str
+
+def simd_level() -> Literal["avx512", "avx2", "portable"]: ...
+def set_num_threads(n: int) -> None: ...
+def get_num_threads() -> int: ...
+
+@final
+class Dispatcher:
+    """Runs what `prepare` makes of the arguments, which it keeps for each layout."""
+
+    def __new__(cls, prepare: Callable[..., Prepared]) -> Dispatcher: ...
+    def __call__(self, *arguments: Any) -> Tensor: ...
+
+@final
+class Kernel:
+    """Native code for one set of layouts. Only a `Dispatcher` can run it."""
+
+def compile(program: Program) -> Kernel: ...
+def peer_mul(layouts: Sequence[Layout]) -> Kernel: ...
+def peer_gather(dim: int, layouts: Sequence[Layout]) -> Kernel: ...
+def peer_scatter(dim: int, layouts: Sequence[Layout]) -> Kernel: ...
+
+@final
+class Stream:
+    """Reads all of `reads` while it fills `write` with 0x3c bytes, in one of several ways."""
+
+    def __new__(cls, reads: Sequence[Tensor], write: Tensor, variant: int) -> Stream: ...
+    def __call__(self) -> None: ...

@@ -1,0 +1,45 @@
+//! `runners._native`: see `runners/_native.pyi` for what Python sees.
+
+mod dispatcher;
+mod kernel;
+mod peer;
+mod stream;
+mod tensor;
+
+use pyo3::prelude::*;
+
+#[pymodule]
+mod _native {
+    use pyo3::prelude::*;
+    use stridebench_kernels::{Machine, pool};
+
+    #[pymodule_export]
+    use crate::{
+        dispatcher::Dispatcher,
+        kernel::{Kernel, compile},
+        peer::{peer_gather, peer_mul, peer_scatter},
+        stream::Stream,
+    };
+
+    #[pymodule_export]
+    const PROFILE: &str = if cfg!(debug_assertions) { "debug" } else { "release" };
+    #[pymodule_export]
+    const STREAM_VARIANTS: usize = stridebench_kernels::stream::VARIANTS;
+    #[pymodule_export]
+    const STRIDED_KERNEL_VERSION: &str = stridebench_peer::VERSION;
+
+    #[pyfunction]
+    fn simd_level() -> &'static str {
+        Machine::host().level.name()
+    }
+
+    #[pyfunction]
+    fn set_num_threads(n: std::num::NonZeroUsize) {
+        pool::set_threads(n.get());
+    }
+
+    #[pyfunction]
+    fn get_num_threads() -> usize {
+        pool::threads()
+    }
+}

@@ -1,0 +1,145 @@
+//! Chooses the row of an indexed pass, and the order of the loops around it.
+
+use super::FIRST_INDEX;
+use super::index::Index;
+use crate::axes::{Axis, LINE, Runs, arranged, points};
+use crate::{Combine, Machine, Pass, knob};
+
+/// Rows longer than twice this are cut to it, so that a few wide slices spread over threads.
+const LONGEST_ROW: usize = 16 << 10;
+/// Below this many elements a scalar loop along the row costs more than queueing each of them.
+const SHORTEST_LOOP: usize = 6;
+
+pub struct Operands {
+    pub axes: Vec<Axis>,
+    pub indices: Vec<Index>,
+    size: usize,
+    /// Whether the lanes kernel has the pass's formula.
+    has_lanes: bool,
+}
+
+pub struct Nest {
+    pub row: Axis,
+    /// Fastest first.
+    pub outer: Vec<Axis>,
+    /// Each operand's offset at the first point.
+    pub start: Vec<isize>,
+}
+
+impl Operands {
+    pub fn of(pass: &Pass) -> Self {
+        let lookups =
+            || pass.accesses().enumerate().flat_map(|(k, a)| a.lookups.iter().map(move |l| (k, l)));
+        let size = pass.target.dtype.size();
+        let indices: Vec<_> = (lookups().enumerate())
+            .map(|(n, (operand, lookup))| Index::new(lookup, operand, FIRST_INDEX + n, size))
+            .collect();
+        let axes = pass.shape.iter().enumerate().map(|(axis, &extent)| {
+            let stride =
+                |k| pass.accesses().nth(k).map_or(0, |a| a.strides[axis] * a.dtype.size() as isize);
+            let of_indices = lookups().map(|(_, l)| l.strides[axis] * l.dtype.size() as isize);
+            Axis::new(extent, (0..FIRST_INDEX).map(stride).chain(of_indices).collect::<Vec<_>>())
+        });
+        let has_lanes = matches!((&indices[..], &pass.factors[..]), ([index], [factor])
+            if index.is_linear() && !factor.flip.any() && (index.operand == 0 || pass.combine == Combine::Set));
+        Self { axes: axes.collect(), indices, size, has_lanes }
+    }
+
+    pub fn looks_up(&self, axis: &Axis) -> bool {
+        axis.strides[FIRST_INDEX..].iter().any(|&stride| stride != 0)
+    }
+
+    /// The bytes of cache that all of an operand's reachable elements would take.
+    pub fn reach(&self, column: usize) -> usize {
+        self.reach_over(&self.axes, column)
+    }
+
+    fn reach_over(&self, axes: &[Axis], column: usize) -> usize {
+        let width = FIRST_INDEX + self.indices.len();
+        let own = self.indices.iter().filter(|index| index.operand == column);
+        let axes: Vec<_> =
+            axes.iter().cloned().chain(own.map(|index| index.reach(width))).collect();
+        Runs::of(&axes, column, self.size).footprint()
+    }
+
+    /// The bytes of cache that one pass over an operand takes, at most.
+    pub fn footprint(&self, column: usize) -> usize {
+        let (varying, slice): (Vec<_>, Vec<_>) =
+            self.axes.iter().cloned().partition(|a| self.looks_up(a));
+        self.reach(column)
+            .min(Runs::of(&slice, column, self.size).footprint().saturating_mul(points(&varying)))
+    }
+
+    /// The operand whose locality decides the order: the indexed one that reaches furthest.
+    fn table(&self) -> usize {
+        self.indices.iter().map(|index| index.operand).max_by_key(|&k| self.reach(k)).unwrap_or(0)
+    }
+
+    /// How far one step along `axis` moves in an operand; unmoved counts as furthest.
+    fn distance(&self, axis: &Axis, operand: usize) -> usize {
+        let moving =
+            self.indices.iter().filter(|i| i.operand == operand && axis.strides[i.column] != 0);
+        match axis.strides[operand].unsigned_abs() {
+            0 => moving.map(Index::step).max().unwrap_or(usize::MAX),
+            own => own,
+        }
+    }
+
+    pub fn nests(&self, machine: &Machine) -> Vec<Nest> {
+        let table = self.table();
+        let dense = usize::from(table == 0);
+        let key = |axis: &Axis| (self.distance(axis, table), self.distance(axis, dense));
+        let mut outer = arranged(self.axes.clone(), key);
+        let width = FIRST_INDEX + self.indices.len();
+        let whole = |row, outer| vec![Nest { row, outer, start: vec![0; width] }];
+        let single = Axis::new(1, vec![0; width]);
+        if outer.is_empty() {
+            return whole(single, outer);
+        }
+
+        // Where the table has no slices to follow, follow the operand on the other side.
+        let nearest =
+            (0..outer.len()).min_by_key(|&k| self.distance(&outer[k], dense)).unwrap_or(0);
+        let turned =
+            nearest > 0 && self.looks_up(&outer[0]) && outer[nearest].extent >= SHORTEST_LOOP;
+        let row = outer.remove(if turned { nearest } else { 0 });
+
+        // If each element of the row has its own part of the table, cut the row until those parts
+        // stay in the cache while the indices that share them go by.
+        let slab = |extent| self.reach_over(&[row.with_extent(extent)], table);
+        let own_parts = row.strides[table] != 0 && (turned || self.looks_up(&row));
+        let mut block = row.extent;
+        if own_parts && slab(block) > machine.l2 / 2 {
+            let narrowest = knob("NARROWEST", 2 * LINE) / self.size;
+            let halvings = std::iter::successors(Some(block.next_power_of_two()), |n| Some(n / 2));
+            block = halvings
+                .take_while(|&n| n > narrowest)
+                .find(|&n| slab(n) <= machine.l2 / 2)
+                .unwrap_or(narrowest)
+                .min(block);
+        }
+
+        let vector = row.strides[0] == self.size as isize && !self.looks_up(&row);
+        let lanes = self.has_lanes
+            && row.strides[FIRST_INDEX] == self.indices[0].size() as isize
+            && (own_parts || slab(block) <= knob("LANES", machine.l2 * 2));
+        if (self.looks_up(&row) && !lanes) || (!vector && row.extent < SHORTEST_LOOP) {
+            outer.insert(0, row);
+            return whole(single, outer);
+        }
+        if block * self.size > 2 * LONGEST_ROW {
+            block = LONGEST_ROW / self.size;
+        }
+        if block == row.extent {
+            return whole(row, outer);
+        }
+
+        let blocks = row.blocks(block).with_extent(row.extent / block);
+        let start = blocks.strides.iter().map(|stride| stride * blocks.extent as isize).collect();
+        let rest = Nest { row: row.with_extent(row.extent % block), outer: outer.clone(), start };
+        outer.insert(if row.strides[table] == 0 { 0 } else { outer.len() }, blocks);
+        let mut nests = whole(row.with_extent(block), outer);
+        nests.extend((rest.row.extent > 0).then_some(rest));
+        nests
+    }
+}

@@ -1,0 +1,38 @@
+//! What planning needs to know about the processor.
+
+use std::fs;
+use std::sync::LazyLock;
+
+use crate::Level;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Machine {
+    pub level: Level,
+    /// Bytes of one core's L2 cache.
+    pub l2: usize,
+    /// Bytes of the last-level cache.
+    pub llc: usize,
+}
+
+impl Machine {
+    pub fn host() -> &'static Self {
+        // Where sysfs hides the caches, as some sandboxes do, assume a usual server core.
+        static HOST: LazyLock<Machine> = LazyLock::new(|| Machine {
+            level: Level::best(),
+            l2: cache_bytes(2).unwrap_or(1 << 20),
+            llc: cache_bytes(3).unwrap_or(32 << 20),
+        });
+        &HOST
+    }
+
+    /// Whether data of this size is gone from the cache by the time a pass over it ends, so that
+    /// streaming stores cost its next reader nothing.
+    pub(crate) fn outgrows_cache(&self, footprint: usize) -> bool {
+        footprint > crate::knob("LLC", self.llc * 3 / 4)
+    }
+}
+
+fn cache_bytes(index: usize) -> Option<usize> {
+    let text = fs::read_to_string(format!("/sys/devices/system/cpu/cpu0/cache/index{index}/size"));
+    Some(text.ok()?.trim().strip_suffix('K')?.parse::<usize>().ok()? << 10)
+}

@@ -1,0 +1,98 @@
+"""What only the CPU kernels promise."""
+
+import os
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+import torch
+
+from runners import rust_ops
+from runners.backends import strided_kernel
+
+
+@pytest.fixture(autouse=True)
+def restore_threads():
+    torch.manual_seed(0)
+    threads = rust_ops.get_num_threads()
+    yield
+    rust_ops.set_num_threads(threads)
+
+
+@pytest.mark.parametrize(
+    ("shape", "dim", "count"),
+    [((50, 70), 0, 30_000), ((900_000,), 0, 300_000), ((17,), 0, 200_000), ((900, 40), 1, 500)],
+)
+def test_accumulation_has_the_same_bits_at_every_thread_count(shape, dim, count):
+    index = torch.randint(shape[dim], (count,))
+    source = torch.randn(*shape[:dim], count, *shape[dim + 1 :])
+    results = []
+    for threads in (1, 2, 3, 7):
+        rust_ops.set_num_threads(threads)
+        results.append(rust_ops.index_add_(torch.zeros(shape), dim, index, source))
+    assert all(torch.equal(result, results[0]) for result in results)
+    expected = torch.zeros(shape).double().index_add_(dim, index, source.double())
+    torch.testing.assert_close(results[0].double(), expected, atol=1e-2, rtol=0)
+
+
+@pytest.mark.parametrize("bad", [-1, 50, 1 << 62, -(1 << 63)])
+@pytest.mark.parametrize("width", [1, 40])
+def test_a_bad_index_raises_and_leaves_the_target(bad, width):
+    rust_ops.set_num_threads(3)
+    target, source = torch.zeros(50, width), torch.ones(90_000, width)
+    index = torch.randint(50, (90_000,))
+    index[-2] = bad
+    spread = index[:, None].repeat(1, width)
+    for call in (
+        lambda: rust_ops.index_select(target, 0, index),
+        lambda: rust_ops.embedding(target, index),
+        lambda: rust_ops.gather(target, 0, spread),
+        lambda: rust_ops.index_copy_(target, 0, index, source),
+        lambda: rust_ops.index_add_(target, 0, index, source),
+        lambda: rust_ops.scatter_(target, 0, spread, source),
+        lambda: rust_ops.scatter_reduce_(target, 0, spread, source, "mean", include_self=False),
+    ):
+        with pytest.raises(IndexError, match=f"index {bad} is out of range for size 50"):
+            call()
+        assert not target.any()
+
+
+def test_python_threads_may_call_at_once():
+    rust_ops.set_num_threads(2)
+    operands = [torch.randn(400, 400 + k) for k in range(8)]
+    with ThreadPoolExecutor(4) as executor:
+        results = list(executor.map(lambda x: rust_ops.mul(x, x[:1]), operands * 5))
+    assert all(torch.equal(y, x * x[:1]) for x, y in zip(operands * 5, results, strict=True))
+
+
+def test_a_forked_child_gets_its_own_threads():
+    script = """if True:
+        import os, torch
+        from runners import rust_ops
+        torch.set_num_threads(1)
+        rust_ops.set_num_threads(2)
+        x = torch.full((1 << 20,), 2.0)
+        rust_ops.mul(x, x)
+        if os.fork() == 0:
+            os._exit(int(rust_ops.mul(x, x)[-1]))
+        assert os.waitstatus_to_exitcode(os.wait()[1]) == 4
+    """
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
+    subprocess.run([sys.executable, "-c", script], check=True, timeout=120, env=environment)
+
+
+def test_more_layouts_than_the_cache_holds():
+    x = torch.arange(1100.0)
+    assert all(rust_ops.mul(x[:n], x[:n])[-1] == (n - 1) ** 2 for n in range(1, 1100))
+
+
+@pytest.mark.parametrize("dim", [0, 1, -1])
+def test_the_crate_is_wired_correctly(dim):
+    x, index = torch.randn(5, 6, 7).permute(1, 0, 2), torch.tensor([4, 0, 2], dtype=torch.int32)
+    picked = x.index_select(dim, index)
+    assert torch.equal(strided_kernel.mul(x, x[0, :, :1]), x * x[0, :, :1])
+    assert torch.equal(strided_kernel.index_select(x, dim, index), picked)
+    assert torch.equal(strided_kernel.embedding(x[0], index.expand(2, 3)), x[0][index.expand(2, 3)])
+    found = strided_kernel.index_add(x, dim, index, picked)
+    assert torch.equal(found, x.index_add(dim, index, picked))
