@@ -25,7 +25,7 @@ def in_setup(old: Run, new: Run) -> Iterator[str]:
     for role, run in (("old", old), ("new", new)):
         if not run.complete:
             yield f"The {role} run was cut short. Finish it with --resume."
-        if not run.results["checked"].all():
+        if not run.results.filter(status="ok")["checked"].all():
             yield f"The {role} run has unchecked rows, from a CSV file."
 
 

@@ -9,7 +9,7 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
-from statistics import NormalDist, fmean, median, quantiles
+from statistics import NormalDist, fmean, harmonic_mean, median, quantiles
 from typing import Literal
 
 from orchestrator.compare.pairing import Change
@@ -27,7 +27,7 @@ CELLS_TO_MEASURE_NOISE = 12
 GAINS_TO_FIT_TAIL = 5
 # A backend's cells share one process, whose luck with memory layout no averaging removes.
 PROCESS_NOISE = 0.012
-# A flagged cell met page faults or other load, so it needs twice the evidence.
+# A flagged cell met page faults or other load, so its own intervals are believed half as much.
 FLAGGED_FACTOR = 2
 # For normal noise: a deviation in median absolute deviations, and a median's error over a mean's.
 MAD_TO_DEVIATION = 1.483
@@ -65,7 +65,11 @@ def judge(changes: list[Change], threshold: float) -> list[Judgement]:
     band = math.log1p(threshold)
 
     proofs = _proofs(groups, errors, band, z)
-    gains = [-c.slowdown / errors[c] for c in changes if (c, "improvement") not in proofs]
+    gains = [
+        -change.slowdown / errors[change] if _proven([change], 0) else 0
+        for change in changes
+        if (change, "improvement") not in proofs
+    ]
     lone_z = _widened(z, gains)
 
     judgements = []
@@ -109,9 +113,11 @@ def _proofs(
 
 def _proven(group: list[Change], margin: float) -> Verdict | None:
     slowdown = median(change.slowdown for change in group)
-    # If the backend's own time does not show half of a loss, it is the reference that moved.
-    borrowed = slowdown > 0 and median(change.own_slowdown for change in group) < slowdown / 2
-    return None if abs(slowdown) <= margin or borrowed else _direction(slowdown)
+    if abs(slowdown) <= margin:
+        return None
+    # If the backend's own time does not show half of a change, it is the reference that moved.
+    own = median(change.own_slowdown for change in group)
+    return _direction(slowdown) if own / slowdown >= 0.5 else None
 
 
 def _widened(z: float, gains: list[float]) -> float:
@@ -149,7 +155,8 @@ def _independent(group: list[Change]) -> int:
 
 def _group_error(group: list[Change], errors: dict[Change, float]) -> float:
     count = _independent(group)
-    typical = math.sqrt(sum(errors[change] ** 2 for change in group) / len(group))
+    # A median is settled by its precise members, and hardly feels a few wild ones.
+    typical = harmonic_mean([errors[change] for change in group])
     efficiency = MEDIAN_OVER_MEAN if len(group) > 2 else 1
     return math.hypot(efficiency * typical / math.sqrt(count), PROCESS_NOISE)
 
@@ -160,7 +167,7 @@ def _errors(changes: list[Change]) -> dict[Change, float]:
         noise = _noise([change.slowdown for change in pool])
         for change in pool:
             factor = FLAGGED_FACTOR if change.flagged else 1
-            errors[change] = factor * max(noise, math.hypot(NOISE_FLOOR, change.error))
+            errors[change] = max(noise, factor * math.hypot(NOISE_FLOOR, change.error))
     return errors
 
 

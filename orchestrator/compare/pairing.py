@@ -78,8 +78,8 @@ def changes(old: dict[Cell, Row], new: dict[Cell, Row]) -> list[Change]:
         if name and name != cell.backend:
             measured[cell] = (name, timed[cell._replace(backend=name)])
         elif (cell.device, cell.backend) not in yardsticks and _has_limit(*timed[cell]):
-            before, after = ({"median_ms": r["limit_ms"]} for r in timed[cell])
-            measured[cell] = (THE_LIMIT, (before, after))
+            old_limit, new_limit = ({"median_ms": row["limit_ms"]} for row in timed[cell])
+            measured[cell] = (THE_LIMIT, (old_limit, new_limit))
 
     # How each witness moved against the references over the whole run is drift, not evidence.
     drifts = defaultdict(list)
@@ -92,7 +92,8 @@ def changes(old: dict[Cell, Row], new: dict[Cell, Row]) -> list[Change]:
     for cell, (name, beside) in measured.items():
         rows = timed[cell]
         (before, old_error), (after, new_error) = map(_speed, rows, beside)
-        own = min(
+        least = min if before > after else max
+        own = least(
             _moved(*rows) - moved - drift[cell.device, cell.threads, name, witness]
             for witness, moved in _witnesses(*rows).items()
         )

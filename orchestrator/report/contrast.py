@@ -1,5 +1,6 @@
 """One setting against another: old against new, or machine against machine."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import geometric_mean
 
@@ -13,7 +14,7 @@ from orchestrator.report.units import ABSENT, counted, ratio
 class Table:
     title: str
     header: tuple[str, ...]
-    rows: list[tuple[str, ...]]
+    rows: Sequence[tuple[str, ...]]
 
 
 @dataclass(frozen=True)

@@ -33,6 +33,15 @@ class Standing:
 
 
 @dataclass(frozen=True)
+class Winner:
+    backend: str
+    over: str
+    speedup: float
+    verdicts: Counter[str]
+    pct_of_limit: float | None
+
+
+@dataclass(frozen=True)
 class Headline:
     panel: str
     baseline: str | None
@@ -41,11 +50,19 @@ class Headline:
     """Fastest first."""
 
     @property
-    def challenger(self) -> Standing | None:
-        """The baseline's fastest peer, among those with half the cells of the widest or more."""
+    def winner(self) -> Winner | None:
+        """The baseline against its fastest peer, of those with half the widest one's cells."""
         peers = [s for s in self.standings if s.shared and not s.is_baseline]
-        widest = max((s.shared for s in peers), default=0)
-        return next((s for s in peers if 2 * s.shared >= widest), None)
+        baseline = next((s for s in self.standings if s.is_baseline), None)
+        if not peers or baseline is None:
+            return None
+        widest = max(s.shared for s in peers)
+        peer = next(s for s in peers if 2 * s.shared >= widest)
+        speedup, verdicts = peer.speedup or 1, peer.verdicts
+        if speedup >= 1:
+            return Winner(peer.backend, baseline.backend, speedup, verdicts, peer.pct_of_limit)
+        turned = Counter({**verdicts, "faster": verdicts["slower"], "slower": verdicts["faster"]})
+        return Winner(baseline.backend, peer.backend, 1 / speedup, turned, baseline.pct_of_limit)
 
 
 def headlines(cells: pl.DataFrame) -> list[Headline]:

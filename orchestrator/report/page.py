@@ -58,10 +58,16 @@ def _regions(cells: pl.DataFrame) -> Table | None:
         "temp_bytes": "temporaries, reused",
         "temp_bytes_no_reuse": "without reuse",
     }
-    regions = cells.filter(pl.col("naive_bytes").is_not_null())
-    distinct = regions.select("case", "dtype", *counts).unique(maintain_order=True)
-    rows = [(case, dtype, *map(units.size, sizes)) for case, dtype, *sizes in distinct.rows()]
-    header = ("region", "dtype", *counts.values())
+    regions = cells.filter(pl.col("naive_bytes").is_not_null(), op="region", status="ok")
+    # A backend that fuses steps has fewer temporaries than the others.
+    distinct = regions.group_by("case", "dtype", *counts, maintain_order=True).agg(
+        pl.col("backend").unique(maintain_order=True).str.join(", ")
+    )
+    rows = [
+        (case, dtype, backends, *map(units.size, sizes))
+        for case, dtype, *sizes, backends in distinct.rows()
+    ]
+    header = ("region", "dtype", "backends", *counts.values())
     return Table("Regions: bytes and temporaries", header, rows) if rows else None
 
 

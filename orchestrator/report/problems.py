@@ -8,6 +8,8 @@ from orchestrator.report.units import counted
 from orchestrator.results import Run
 from orchestrator.results.schema import FAILED, STATUSES
 
+SYMPTOM = "^(.*?): "
+
 
 @dataclass(frozen=True)
 class Problem:
@@ -24,33 +26,43 @@ class Problems:
     warnings: list[str]
     failed: list[Problem]
     flagged: list[Problem]
+    flagged_cells: int
+    """A cell may have several flags."""
     untimed: list[Problem]
     """Unsupported or skipped."""
 
 
 def problems(run: Run, cells: pl.DataFrame) -> Problems:
+    cells = cells.with_columns(label=pl.format("{} {} ({})", "case", "dtype", "panel"))
     explained = cells.with_columns(cause=pl.col("detail").fill_null("no cause was recorded"))
+    # A flag's symptom has the cell's own figures in it, and what follows is shared.
     flagged = (
         cells.filter(pl.col("flags") != "")
-        .with_columns(status=pl.lit("flagged"), cause=pl.col("flags").str.split("\n"))
-        .explode("cause")
+        .with_columns(pl.col("flags").str.split("\n"))
+        .explode("flags")
+        .with_columns(
+            status=pl.lit("flagged"),
+            label=pl.concat_str(
+                "label", pl.col("flags").str.extract(SYMPTOM), separator=": ", ignore_nulls=True
+            ),
+            cause=pl.col("flags").str.replace(SYMPTOM, ""),
+        )
     )
     return Problems(
         warnings=_warnings(run, cells),
         failed=_grouped(explained.filter(pl.col("status").is_in(FAILED))),
         flagged=_grouped(flagged),
+        flagged_cells=cells.filter(pl.col("flags") != "").height,
         untimed=_grouped(explained.filter(~pl.col("status").is_in(["ok", *FAILED]))),
     )
 
 
 def cell_count(found: list[Problem]) -> int:
-    return len({(problem.backend, cell) for problem in found for cell in problem.cells})
+    return sum(len(problem.cells) for problem in found)
 
 
 def _grouped(cells: pl.DataFrame) -> list[Problem]:
-    groups = cells.group_by("status", "backend", "cause", maintain_order=True).agg(
-        cells=pl.format("{} {} ({})", "case", "dtype", "panel")
-    )
+    groups = cells.group_by("status", "backend", "cause", maintain_order=True).agg(cells="label")
     gravity = {status: rank for rank, status in enumerate(STATUSES)}
     return sorted(
         (Problem(**group) for group in groups.iter_rows(named=True)),

@@ -172,7 +172,7 @@ def _scaling_axes(ax: Axes, counts: list[int], speeds: pl.Series) -> None:
         counts = [count for count in counts if count.bit_count() == 1] or counts[:1]
     ax.set_xticks(counts, map(str, counts))
     doublings = [2.0**power for power in range(-12, 13) if low / 1.12 <= 2**power <= high * 1.12]
-    ticks = doublings[:: 1 + len(doublings) // 7]
+    ticks = doublings[:: 1 + len(doublings) // 7] + ([1.5] if high < 3 else [])
     ax.set_yticks(ticks, [f"{tick:.3g}{TIMES}" for tick in ticks])
 
 

@@ -28,7 +28,7 @@ def print_summary(run: Run) -> None:
     _print_problems(found.untimed, "not run", "dim")
     _print_problems(found.failed, "failed", "red")
     if found.flagged:
-        count = counted(cell_count(found.flagged), "cell")
+        count = counted(found.flagged_cells, "cell")
         print_line(f"\n{count} flagged: the report gives each cause and remedy.", "yellow")
     for warning in found.warnings:
         print_line(f"\n{warning}", "yellow")

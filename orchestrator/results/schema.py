@@ -57,10 +57,10 @@ RESULTS = pl.Schema(
 SAMPLES = pl.Schema(
     {
         **{column: RESULTS[column] for column in CELL},
-        "round": pl.Int64,
-        "ms": pl.Float64,
-        "calls": pl.Int64,
-        "run": pl.String,
+        "round": pl.Int64(),
+        "ms": pl.Float64(),
+        "calls": pl.Int64(),
+        "run": pl.String(),
     }
 )
 

@@ -41,6 +41,7 @@ def test_a_cell_that_is_no_longer_ok_fails(status):
     assert outcome.failed
     assert list(outcome.broken.values()) == [f"{status}: why"] * 2
     assert not compare(new, new).failed
+    assert outcome.notes == []
 
 
 def test_absent_cells_fail_only_if_the_run_was_cut_short():

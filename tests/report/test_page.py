@@ -217,9 +217,11 @@ def test_sections_without_data_are_absent(visit, tmp_path, run, expected):
 
 def test_a_region_shows_its_temporaries(visit, tmp_path):
     counts = {"bytes": 1024, "naive_bytes": 2048, "unfused_bytes": 5120, "temp_bytes": 2**20}
-    run = make_run(["gnn"], override=lambda cell: counts | {"temp_bytes_no_reuse": 3 * 2**20})
+    run = make_run(
+        ["gnn"], override=lambda cell: counts | {"temp_bytes_no_reuse": 3 * 2**20, "op": "region"}
+    )
     shown = texts(visit(write_report(run, tmp_path)), "#regions td")
-    assert shown == ["gnn", "f64", "1 KiB", "2 KiB", "5 KiB", "1 MiB", "3 MiB"]
+    assert shown == ["gnn", "f64", "torch, rust", "1 KiB", "2 KiB", "5 KiB", "1 MiB", "3 MiB"]
 
 
 def test_machine_against_machine(visit, tmp_path):

@@ -63,7 +63,15 @@ def test_a_backend_with_few_cells_does_not_take_the_tile():
         slowdown=lambda cell: 0.01 if cell["backend"] == "x" else 1,
     )
     headline = headlines(labelled(run))[0]
-    assert (headline.standings[0].backend, headline.challenger.backend) == ("x", "rust")
+    assert (headline.standings[0].backend, headline.winner.backend) == ("x", "rust")
+
+
+def test_a_baseline_that_stays_ahead_is_the_winner():
+    run = make_run(slowdown=lambda cell: 100 if cell["backend"] == "rust" else 1)
+    headline = headlines(labelled(run))[0]
+    winner = headline.winner
+    assert (winner.backend, winner.over, +winner.verdicts) == ("torch", "rust", {"faster": 2})
+    assert winner.speedup == pytest.approx(1 / headline.standings[1].speedup)
 
 
 def test_a_backend_keeps_its_colour_and_shares_it_with_none():

@@ -75,6 +75,7 @@ def make_run(
             own = random.Random(f"{name}{cell['backend']}").lognormvariate(0, 1 - share)
             ms = limit_ms / min(share * own, 1) * slowdown(cell) * jitter.lognormvariate(0, noise)
             cell |= override(cell)
+            cell["checked"] = cell["status"] in ("ok", "wrong")
             if cell["status"] == "ok":
                 cell |= _timed(ms, limit_ms, cell)
                 identity = {column: cell[column] for column in CELL}

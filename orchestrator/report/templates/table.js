@@ -37,7 +37,7 @@ const badge = (word) => element("span", { className: "badge " + word }, word);
 const status = (value, cell) => [
   badge(value),
   cell.flags ? badge("flagged") : "",
-  cell.checked === false ? badge("unchecked") : "",
+  value === "ok" && cell.checked === false ? badge("unchecked") : "",
 ];
 
 const columns = [
