@@ -29,6 +29,7 @@ def stream(source: torch.Tensor, target: torch.Tensor, block: int, warps: int) -
         triton.cdiv(write_lines << 32, programs),
         block=block,
         num_warps=warps,
+        enable_fp_fusion=False,  # unset, it draws a warning about a changing default
     )
 
 

@@ -32,7 +32,7 @@ class Event:
     addresses: Integers
     width: int
     ordered: bool = False
-    """For a load, whether its program had acquired; for a store, whether it released afterwards."""
+    """For a store, whether its program released afterwards; else, whether it had acquired."""
 
 
 class Ledger:
@@ -56,7 +56,9 @@ class Ledger:
             # The lanes that are in bounds show which tensor was meant.
             where = self._place(int(addresses[~inside][0]), int(addresses[inside.argmax()]))
             raise self.fault(line, f"stray {kind} at {where}; mask it or correct its offsets")
-        event = Event(kind, self.program, line, addresses, width, kind == "load" and self._acquired)
+        event = Event(
+            kind, self.program, line, addresses, width, kind != "store" and self._acquired
+        )
         self._events.append(event)
         if kind == "store":
             self._unreleased.append(event)
@@ -79,11 +81,10 @@ class Ledger:
         as in a compare-and-swap loop.
         """
         stores = [e for e in self._events if e.kind == "store"]
-        loads = [e for e in self._events if e.kind == "load"]
-        atomics = [e for e in self._events if e.kind == "atomic"]
+        others = [e for e in self._events if e.kind != "store"]
         for writers, readers in (
-            ([e for e in stores if not e.ordered], loads + atomics),
-            ([e for e in stores if e.ordered], [e for e in loads if not e.ordered]),
+            ([e for e in stores if not e.ordered], others),
+            ([e for e in stores if e.ordered], [e for e in others if not e.ordered]),
         ):
             if meeting := _meeting(writers, readers):
                 address, writer, reader = meeting

@@ -66,8 +66,8 @@ class _Watch:
             "set_grid_dim": self._shuffle,
             "create_masked_load": lambda ptrs, mask, *_, **__: self._touch("load", ptrs, mask),
             "create_masked_store": lambda ptrs, _, mask, *__: self._touch("store", ptrs, mask),
-            "create_atomic_rmw": lambda _, ptrs, __, mask, sem, ___: self._atomic(ptrs, mask, sem),
-            "create_atomic_cas": lambda ptrs, _, __, sem, ___: self._atomic(ptrs, None, sem),
+            "create_atomic_rmw": lambda _, at, new, on, sem, __: self._atomic(sem, at, on, new),
+            "create_atomic_cas": lambda at, old, new, sem, _: self._atomic(sem, at, None, old, new),
             **dict.fromkeys(_CASTS, self._cast),
             **dict.fromkeys(_ARITHMETIC, self._compute),
         }
@@ -98,7 +98,11 @@ class _Watch:
             width = max(pointers.get_element_ty().primitive_bitwidth // 8, 1)
             self.ledger.record(kind, _kernel_line(), addresses, width)
 
-    def _atomic(self, pointers: Any, mask: Any, ordering: Any) -> None:
+    def _atomic(self, ordering: Any, pointers: Any, mask: Any, *values: Any) -> None:
+        # Triton 3.6's atomics ignore strides, and so read past the end of a broadcast operand.
+        for operand in (pointers, mask, *values):
+            if operand is not None:
+                operand.data = np.ascontiguousarray(operand.data)
         self._touch("atomic", pointers, mask)
         self.ledger.synchronise("ACQUIRE" in ordering.name, "RELEASE" in ordering.name)
         if pointers.get_element_ty() == tl.bfloat16:

@@ -1,11 +1,13 @@
 """Our Triton kernels: `mul` and the index ops, for any rank, strides and dtype.
 
-A pass is cut into tiles (`tiling`), described to the kernel (`plan`), compiled (`build`) and
-launched (`launch`). The device code is `kernel`, with `memory`, `arithmetic` and `atomics`.
+A pass is cut into tiles (`pieces`, `locality`, `tiling`), described to the kernel (`plan`),
+compiled (`build`) and launched (`launch`). The device code is `kernel`, with `memory`,
+`arithmetic` and `atomics`.
 """
 
 from runners.dispatch import Kernels
-from runners.triton_ops.launch import INTERPRETED, compile_program
+from runners.triton_ops.launch import compile_program
+from runners.triton_ops.plan import INTERPRETED
 
 DEVICES = ("cuda",)
 KERNELS = Kernels(compile_program, "cpu" if INTERPRETED else "cuda")

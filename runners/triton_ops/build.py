@@ -8,9 +8,10 @@ import triton
 import triton.language as tl
 from triton.compiler import ASTSource
 
-from runners.layout import Layout
+from runners.layout import DTYPES, Layout
 from runners.triton_ops.kernel import run_pass
-from runners.triton_ops.plan import Divisor, Plan, vector_elements
+from runners.triton_ops.locality import VECTOR_BYTES
+from runners.triton_ops.plan import Divisor, Plan
 
 Path = tuple[int, ...]
 
@@ -38,15 +39,19 @@ class Variant(NamedTuple):
     alignments: tuple[tuple[Path, int], ...]
     warps: int
 
+    @property
+    def parameters(self) -> list[str]:
+        """The types of the compiled kernel's parameters: the pointers, then `numbers_of` a plan."""
+        return [*self.pointers, *(t for _, _, t in _leaves(self.types, ()) if t != "constexpr")]
 
-def variant_of(plan: Plan, warps: int, slots: Sequence[Layout]) -> Variant:
-    vector = vector_elements(slots[plan.target.walk.slot.value])
+
+def variant_of(plan: Plan, slots: Sequence[Layout]) -> Variant:
+    vector = plan.vector.value
     constants = []
+    # Every tensor is aligned to its element, which is what keeps a complex number in one piece.
     alignments: list[tuple[Path, int]] = [
-        # A complex number is aligned to its whole size, and moves in one piece.
-        ((0, slot), 16 if layout.aligned or layout.dtype == "c128" else 8)
+        ((0, slot), VECTOR_BYTES if layout.aligned and vector > 1 else DTYPES[layout.dtype].size)
         for slot, layout in enumerate(slots)
-        if layout.aligned or layout.dtype in ("c64", "c128")
     ]
     for path, name, leaf in _leaves(plan, (1,)):
         if isinstance(leaf, tl.constexpr):
@@ -55,7 +60,11 @@ def variant_of(plan: Plan, warps: int, slots: Sequence[Layout]) -> Variant:
             alignments.append((path, gcd(leaf, vector)))
     pointers = tuple(_POINTERS[layout.dtype] for layout in slots)
     types = _types(plan, "", plan.wide.value)
-    return Variant(pointers, types, tuple(constants), tuple(alignments), warps)
+    return Variant(pointers, types, tuple(constants), tuple(alignments), plan.warps.value)
+
+
+def numbers_of(plan: Plan) -> tuple[int, ...]:
+    return tuple(leaf for _, _, leaf in _leaves(plan, ()) if not isinstance(leaf, tl.constexpr))
 
 
 def build(variant: Variant, target: object = None) -> Any:
@@ -66,9 +75,14 @@ def build(variant: Variant, target: object = None) -> Any:
         dict(variant.constants),
         {path: [["tt.divisibility", multiple]] for path, multiple in variant.alignments},
     )
-    # Without `debug` Triton drops assertions. Its overflow checks would come with them, but
-    # offsets are summed modulo 2^32 on purpose.
-    options = {"num_warps": variant.warps, "debug": True, "sanitize_overflow": False}
+    options = {
+        "num_warps": variant.warps,
+        "enable_fp_fusion": True,
+        # Without `debug` Triton drops assertions. Its overflow checks would come with them, but
+        # offsets are summed modulo 2^32 on purpose.
+        "debug": True,
+        "sanitize_overflow": False,
+    }
     return triton.compile(source, target, options)
 
 

@@ -10,7 +10,7 @@ import triton.language as tl
 
 from runners.triton_ops.arithmetic import combined, product, signed
 from runners.triton_ops.atomics import add_histogram, combine_shared
-from runners.triton_ops.memory import along, divide, follow, load, locate, store
+from runners.triton_ops.memory import along, divide, follow, load, locate, prefetch, store
 
 
 @triton.jit
@@ -24,7 +24,7 @@ def run_pass(pointers, plan):
         if i > 0:
             remaining = divide(tile, plan.dimensions[i].by_tiles)
             tile -= remaining * plan.dimensions[i].tiles
-        passed = _levels(plan.dimensions[i], tile, i, rank)
+        passed = _levels(plan.dimensions[i], tile, rank)
         levels = (passed,) + levels  # noqa: RUF005 (Triton cannot unpack into a tuple)
         inside = (passed[0] < plan.dimensions[i].count,) + inside  # noqa: RUF005
 
@@ -39,9 +39,9 @@ def run_pass(pointers, plan):
 
 
 @triton.jit
-def _levels(dimension, tile, position: tl.constexpr, rank: tl.constexpr):
+def _levels(dimension, tile, rank: tl.constexpr):
     """For each point of the tile along a dimension, how many spans of each level it has passed."""
-    points = along(tile * dimension.block + tl.arange(0, dimension.block), position, rank)
+    points = along(tile * dimension.block + tl.arange(0, dimension.block), dimension.place, rank)
     passed = (points,)
     for i in tl.static_range(len(dimension.levels)):
         passed = passed + (divide(points, dimension.levels[i]),)  # noqa: RUF005
@@ -50,18 +50,23 @@ def _levels(dimension, tile, position: tl.constexpr, rank: tl.constexpr):
 
 @triton.jit
 def _run_tile(pointers, plan, levels, inside):
-    value, in_range = _read(pointers, plan.factors[0], levels, inside, plan.wide)
+    base = pointers[plan.target.walk.slot]
+    offsets, mask, in_range = locate(pointers, plan.target, levels, inside, plan.wide)
+    if plan.prefetch:
+        leading = levels[len(levels) - 1][0] % plan.prefetch == 0
+        prefetch(base, offsets, mask & leading, plan.target.is_complex)
+
+    value, valid = _read(pointers, plan.factors[0], levels, inside, plan.wide)
+    in_range &= valid
     if len(plan.factors) == 2:
         second, valid = _read(pointers, plan.factors[1], levels, inside, plan.wide)
         value = product(value, second)
         in_range &= valid
 
-    offsets, mask, valid = locate(pointers, plan.target, levels, inside, plan.wide)
     mask &= in_range
     for i in tl.static_range(len(inside)):
         mask &= inside[i]
     offsets, mask = tl.broadcast(offsets, mask)
-    base = pointers[plan.target.walk.slot]
     if plan.bins:
         first = follow(plan.target.walk, levels, inside, plan.wide)[0]
         step = plan.target.indices[0].digits[0].step
@@ -70,7 +75,8 @@ def _run_tile(pointers, plan, levels, inside):
         value = [tl.broadcast_to(part, mask.shape) for part in value]
         _write(base, offsets, mask, value, plan)
     # Last, because the assertion ends in a barrier. The masks have kept every access in bounds.
-    tl.device_assert(in_range & valid, "index out of range")
+    if plan.indexed:
+        tl.device_assert(in_range, "index out of range")
 
 
 @triton.jit

@@ -1,42 +1,27 @@
 """Turns a program into a function that launches its passes."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Sequence
 from functools import cache
+from types import SimpleNamespace
 from typing import Any
 
 import torch
-import triton
 
+from runners.dispatch import Launch
 from runners.layout import Layout
 from runners.program import Program
-from runners.triton_ops.build import Variant, build, variant_of
+from runners.triton_ops.build import Variant, build, numbers_of, variant_of
 from runners.triton_ops.kernel import run_pass
-from runners.triton_ops.plan import Plan, encode
-from runners.triton_ops.tiling import pieces, tile
-
-Launch = Callable[[Sequence[torch.Tensor]], None]
-
-INTERPRETED: bool = triton.knobs.runtime.interpret
-
-
-def plans(program: Program) -> Iterator[tuple[Plan, int]]:
-    """The plan and the number of warps of each launch that the program takes."""
-    slots = program.slots
-    for step in program.passes:
-        for piece in pieces(step):
-            tiling = tile(piece, slots)
-            yield encode(piece, tiling, slots), tiling.warps
+from runners.triton_ops.plan import INTERPRETED, Plan, plans
 
 
 def compile_program(program: Program) -> Launch:
     """A function that runs the program on the tensors of its slots, on their current stream."""
     launches = list(plans(program))
-    if INTERPRETED:
-        return _interpreted([plan for plan, _ in launches])
-    return _direct(launches, program.slots)
+    return _interpreted(launches) if INTERPRETED else _direct(launches, program.slots)
 
 
-def _direct(launches: list[tuple[Plan, int]], slots: Sequence[Layout]) -> Launch:
+def _direct(launches: list[Plan], slots: Sequence[Layout]) -> Launch:
     """Calls the compiled kernels' launchers: `kernel[grid](...)` would inspect every argument anew,
     at several times the cost of a whole PyTorch call."""
     by_device: dict[int, list[tuple[Any, ...]]] = {}
@@ -46,8 +31,8 @@ def _direct(launches: list[tuple[Plan, int]], slots: Sequence[Layout]) -> Launch
 
     def load(device: int) -> list[tuple[Any, ...]]:
         by_device[device] = [
-            (*_loaded(variant_of(plan, warps, slots), device), plan.programs, plan)
-            for plan, warps in launches
+            (*_loaded(variant_of(plan, slots), device), plan.programs, numbers_of(plan))
+            for plan in launches
         ]
         return by_device[device]
 
@@ -57,23 +42,21 @@ def _direct(launches: list[tuple[Plan, int]], slots: Sequence[Layout]) -> Launch
             with torch.cuda.device(device):
                 return launch(tensors)
         stream = current_stream(device)
-        pointers = (*map(address, tensors),)
-        for run, function, metadata, programs, plan in by_device.get(device) or load(device):
-            run(programs, 1, 1, stream, function, metadata, None, None, None, pointers, plan)
+        for run, kernel, programs, numbers in by_device.get(device) or load(device):
+            where = (programs, 1, 1, stream, kernel.function, kernel.packed_metadata)
+            run(*where, None, None, None, *map(address, tensors), *numbers)  # None: no hooks
         return None
 
     return launch
 
 
 @cache
-def _loaded(variant: Variant, device: int) -> tuple[Any, int, object]:
-    """The launcher, function handle and metadata of a variant, on the current device."""
-    kernel = _kernels[variant, device] = build(variant)
-    return kernel.run, kernel.function, kernel.packed_metadata
-
-
-# Triton unloads a kernel's code when the object is collected.
-_kernels: dict[tuple[Variant, int], object] = {}
+def _loaded(variant: Variant, device: int) -> tuple[Any, Any]:
+    """A launcher and its kernel, loaded on `device`, which must be the current one."""
+    kernel = build(variant)
+    # The kernel's own launcher would take the plan apart on every call, which doubles its cost.
+    kernel.src = SimpleNamespace(signature=dict(enumerate(variant.parameters)))
+    return kernel.run, kernel
 
 
 def _interpreted(launches: list[Plan]) -> Launch:

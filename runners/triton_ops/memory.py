@@ -83,7 +83,7 @@ def packed(value):
 
 @triton.jit
 def load(base, offsets, mask, order, is_complex: tl.constexpr):
-    """Loads with the tile's dimensions in `order`: Triton puts neighbouring threads along the last."""
+    """Loads with the tile's dimensions swapped into `order`, which decides how threads lie."""
     offsets, mask = tl.permute(offsets, order), tl.permute(mask, order)
     pointers, mask = addresses(base, offsets, mask, is_complex)
     loaded = tl.load(pointers, mask, other=0)
@@ -93,6 +93,20 @@ def load(base, offsets, mask, order, is_complex: tl.constexpr):
     else:
         value = (tl.permute(loaded, order),)
     return value
+
+
+@triton.jit
+def prefetch(base, offsets, mask, is_complex: tl.constexpr):
+    """Asks L2 for these elements, without waiting for them."""
+    offsets, mask = tl.broadcast(offsets * 2 if is_complex else offsets, mask)
+    tl.inline_asm_elementwise(
+        "{ .reg .pred p; setp.ne.b32 p, $2, 0; @p prefetch.global.L2 [$1]; mov.b32 $0, 0; }",
+        "=r,l,r",
+        [(base + offsets).to(tl.int64), mask.to(tl.int32)],
+        dtype=tl.int32,
+        is_pure=False,
+        pack=1,
+    )
 
 
 @triton.jit

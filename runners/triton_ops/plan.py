@@ -8,11 +8,25 @@ from collections.abc import Iterator, Sequence
 from math import gcd, prod
 from typing import NamedTuple
 
+import triton
 import triton.language as tl
 
-from runners.layout import DTYPES, Layout, Shape
-from runners.program import Access, Lookup, Pass
-from runners.triton_ops.tiling import VECTOR_BYTES, Tiling, quickest_group
+from runners.layout import DTYPES, Layout
+from runners.program import Access, Lookup, Pass, Program
+from runners.triton_ops.locality import LINE_BYTES, VECTOR_BYTES, lookups_of, quickest
+from runners.triton_ops.pieces import pieces
+from runners.triton_ops.tiling import Group, Tiling, tile
+
+INTERPRETED: bool = triton.knobs.runtime.interpret
+
+# On an H200, prefetching a target that L2 could hold only added traffic; and where writes are
+# scattered, asking for one in eight brought in enough lines.
+_PREFETCH_FROM = 64 * 2**20
+_PREFETCH_SCATTERED = 8
+
+# Unless it can prove another dimension contiguous, Triton lays neighbouring threads along a tile's
+# last dimension. Before 3.7 it took the first.
+_FIRST_DIMENSION_LEADS = tuple(map(int, triton.__version__.split(".")[:2])) < (3, 7)
 
 
 class Divisor(NamedTuple):
@@ -25,6 +39,8 @@ class Divisor(NamedTuple):
 
 
 class Dimension(NamedTuple):
+    place: tl.constexpr
+    """Its position in the shape of the tile."""
     block: tl.constexpr
     count: int
     tiles: int
@@ -46,7 +62,7 @@ class Walk(NamedTuple):
 
     slot: tl.constexpr
     order: tuple[tl.constexpr, ...]
-    """The tile's dimensions, with the one that is quickest here swapped to the end."""
+    """The tile's dimensions, with the one that is quickest here swapped to the lead."""
     offset: int
     terms: tuple[Term, ...]
 
@@ -78,61 +94,122 @@ class Plan(NamedTuple):
     combine: tl.constexpr
     shared: tl.constexpr
     """Whether two points may have the same target, so that combining needs atomics."""
+    indexed: tl.constexpr
     wide: tl.constexpr
     """Whether offsets need 64 bits."""
     ragged: tl.constexpr
     """Whether the tiles are one run that ends inside a vector."""
     bins: tl.constexpr
+    prefetch: tl.constexpr
+    """If not 0, the target is prefetched at every so many points of the last dimension."""
+    vector: tl.constexpr
+    """The most elements that a thread should move in one access."""
+    warps: tl.constexpr
 
     @property
     def programs(self) -> int:
         return prod(dimension.tiles for dimension in self.dimensions)
 
 
-def vector_elements(layout: Layout) -> int:
-    return VECTOR_BYTES // DTYPES[layout.dtype].size
+def plans(program: Program) -> Iterator[Plan]:
+    """The plan of each launch that the program takes."""
+    for step in program.passes:
+        for piece in pieces(step):
+            yield _Planner(piece, program.slots).plan()
 
 
-def encode(step: Pass, tiling: Tiling, slots: Sequence[Layout]) -> Plan:
-    vector = vector_elements(slots[step.target.slot])
+class _Planner:
+    def __init__(self, step: Pass, slots: Sequence[Layout]) -> None:
+        self.step, self.slots = step, slots
+        self.size = DTYPES[slots[step.target.slot].dtype].size
+        self.tiling: Tiling = tile(step, self.size)
+        self.places = list(range(len(self.tiling.groups)))
+        if _FIRST_DIMENSION_LEADS and not self.tiling.bins:
+            self.places.reverse()
+        placed = list(zip(self.places, self.tiling.groups, strict=True))
+        self.walked = placed[::-1] if self.tiling.down_first else placed
+        # A scattered operand moves an element at a time. If the others did not, the tile would
+        # have to pass through shared memory between them.
+        self.vector = 1 if self._scatter(lookups_of(step)) else VECTOR_BYTES // self.size
 
-    def walk(operand: Access | Lookup) -> Walk:
-        terms = (
-            Term(tl.constexpr(dimension), tl.constexpr(level), _unit_or(change))
-            for dimension, group in enumerate(tiling.groups)
-            for level, (_, change) in enumerate(
-                _changes([(step.shape[axis], operand.strides[axis]) for axis in group.axes])
-            )
-            if change
+    def plan(self) -> Plan:
+        step = self.step
+        first, *others = dimensions = tuple(self._dimension(*placed) for placed in self.walked)
+        # Triton multiplies in the first factor's layout of threads. Given the transposed one
+        # first, it passes one tile through shared memory rather than two.
+        factors = sorted(step.factors, key=self._quickest)
+        return Plan(
+            dimensions,
+            self._operand(step.target),
+            tuple(map(self._operand, factors)),
+            combine=tl.constexpr(step.combine),
+            shared=tl.constexpr(bool(step.target.lookups) or 0 in step.target.strides),
+            indexed=tl.constexpr(bool(lookups_of(step))),
+            wide=tl.constexpr(self._is_wide()),
+            ragged=tl.constexpr(not others and first.tiles > 1 and first.count % self.vector > 0),
+            bins=tl.constexpr(self.tiling.bins),
+            prefetch=tl.constexpr(self._prefetch()),
+            vector=tl.constexpr(self.vector),
+            warps=tl.constexpr(self.tiling.warps),
         )
-        order = [*map(tl.constexpr, range(len(tiling.groups)))]
-        quickest = quickest_group(step, operand, tiling.groups)
-        order[quickest], order[-1] = order[-1], order[quickest]
-        return Walk(tl.constexpr(operand.slot), (*order,), operand.offset, (*terms,))
 
-    def index(lookup: Lookup) -> Index:
-        digits = (Digit(*map(_unit_or, pair)) for pair in _changes(lookup.digits[::-1]))
-        return Index(walk(lookup), _high(lookup), tl.constexpr(lookup.wrap), (*digits,))
+    def _dimension(self, place: int, group: Group) -> Dimension:
+        extents = [self.step.shape[axis] for axis in group.axes]
+        count = prod(extents)
+        tiles = -(-count // group.block)
+        levels = [divisor(prod(extents[:level]), self.vector) for level in range(1, len(extents))]
+        constants = tl.constexpr(place), tl.constexpr(group.block)
+        return Dimension(*constants, count, tiles, divisor(tiles), tuple(levels))
 
-    def operand(access: Access) -> Operand:
-        flags = DTYPES[slots[access.slot].dtype].kind == "complex", access.conj, access.neg
-        return Operand(walk(access), (*map(index, access.lookups),), *map(tl.constexpr, flags))
+    def _operand(self, access: Access) -> Operand:
+        flags = DTYPES[self.slots[access.slot].dtype].kind == "complex", access.conj, access.neg
+        indices = tuple(map(self._index, access.lookups))
+        return Operand(self._walk(access), indices, *map(tl.constexpr, flags))
 
-    dimensions = tuple(
-        _dimension(tuple(step.shape[axis] for axis in group.axes), group.block, vector)
-        for group in tiling.groups
-    )
-    first = dimensions[0]
-    return Plan(
-        dimensions,
-        operand(step.target),
-        tuple(map(operand, step.factors)),
-        combine=tl.constexpr(step.combine),
-        shared=tl.constexpr(bool(step.target.lookups) or 0 in step.target.strides),
-        wide=tl.constexpr(_is_wide(step, slots)),
-        ragged=tl.constexpr(len(dimensions) == 1 and first.tiles > 1 and first.count % vector > 0),
-        bins=tl.constexpr(tiling.bins),
-    )
+    def _index(self, lookup: Lookup) -> Index:
+        digits = tuple(Digit(*map(_unit_or, pair)) for pair in _changes(lookup.digits[::-1]))
+        return Index(self._walk(lookup), _high(lookup), tl.constexpr(lookup.wrap), digits)
+
+    def _walk(self, operand: Access | Lookup) -> Walk:
+        terms = []
+        for dimension, (_, group) in enumerate(self.walked):
+            axes = [(self.step.shape[axis], operand.strides[axis]) for axis in group.axes]
+            for level, (_, change) in enumerate(_changes(axes)):
+                if change:
+                    terms.append(
+                        Term(tl.constexpr(dimension), tl.constexpr(level), _unit_or(change))
+                    )
+        order = [*map(tl.constexpr, range(len(self.places)))]
+        own, leading = self.places[self._quickest(operand)], self.places[-1]
+        order[own], order[leading] = order[leading], order[own]
+        return Walk(tl.constexpr(operand.slot), tuple(order), operand.offset, tuple(terms))
+
+    def _quickest(self, operand: Access | Lookup) -> int:
+        spread = [group.axes if group.block > 1 else () for group in self.tiling.groups]
+        return quickest(operand, spread, self.step.shape)
+
+    def _scatter(self, lookups: Sequence[Lookup]) -> bool:
+        """Whether these lookups send neighbouring threads to unrelated places."""
+        return any(k.strides[axis] for k in lookups for axis in self.tiling.groups[-1].axes)
+
+    def _prefetch(self) -> int:
+        """L2 must fetch a sector before it can add to it or change a part of it, and is slow to do
+        so for a write. A prefetch starts that fetch while the source is still on its way."""
+        target = self.step.target
+        large = self.slots[target.slot].span * self.size >= _PREFETCH_FROM
+        # The interpreter runs no inline assembly.
+        if INTERPRETED or self.tiling.bins or not (large and target.lookups):
+            return 0
+        if self._scatter(target.lookups):
+            return _PREFETCH_SCATTERED
+        return LINE_BYTES // self.size if self.step.combine == "add" else 0
+
+    def _is_wide(self) -> bool:
+        lookups = lookups_of(self.step)
+        spans = [self.slots[access.slot].span for access in (self.step.target, *self.step.factors)]
+        spans += [self.slots[lookup.slot].span for lookup in lookups]
+        # One bit is kept in hand: complex offsets are doubled, and a change can be twice a span.
+        return max(*spans, *map(_high, lookups)) >= 2**30
 
 
 def divisor(value: int, vector: int = 1) -> Divisor:
@@ -141,13 +218,6 @@ def divisor(value: int, vector: int = 1) -> Divisor:
     value //= grain
     shift = 31 + (value - 1).bit_length()
     return Divisor(tl.constexpr(grain), -(-(1 << shift) // value), shift)
-
-
-def _dimension(extents: Shape, block: int, vector: int) -> Dimension:
-    count = prod(extents)
-    tiles = -(-count // block)
-    levels = (divisor(prod(extents[:level]), vector) for level in range(1, len(extents)))
-    return Dimension(tl.constexpr(block), count, tiles, divisor(tiles), (*levels,))
 
 
 def _changes(axes: Sequence[tuple[int, int]]) -> Iterator[tuple[int, int]]:
@@ -169,11 +239,3 @@ def _unit_or(value: int) -> int | tl.constexpr:
 
 def _high(lookup: Lookup) -> int:
     return prod(extent for extent, _ in lookup.digits)
-
-
-def _is_wide(step: Pass, slots: Sequence[Layout]) -> bool:
-    accesses = (step.target, *step.factors)
-    lookups = [lookup for access in accesses for lookup in access.lookups]
-    spans = [slots[access.slot].span for access in accesses] + [slots[k.slot].span for k in lookups]
-    # One bit is kept in hand: complex offsets are doubled, and a change can be twice a span.
-    return max(spans + [_high(lookup) for lookup in lookups]) >= 2**30

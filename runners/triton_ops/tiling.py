@@ -1,42 +1,53 @@
-"""Cuts a pass into tiles. Pure: it needs neither torch nor a GPU.
+"""Cuts a pass into tiles.
 
 A tile has one dimension for each *group* of the pass's axes. A group is walked as if its axes were
 one, so tiny extents still fill a warp. Operands that are quickest along different axes each get a
 group of their own, and so every one of them moves in whole cache lines.
+
+Every size below comes from sweeps on an H100 and an H200, over contiguous, broadcast, permuted and
+indexed layouts.
 """
 
-from collections.abc import Iterator, Sequence
 from math import prod
 from typing import NamedTuple
 
-from runners.layout import DTYPES, Layout, Shape
-from runners.program import Access, Lookup, Pass
+from runners.layout import Shape
+from runners.program import Pass
+from runners.triton_ops.locality import (
+    LINE_BYTES,
+    SECTOR_BYTES,
+    VECTOR_BYTES,
+    WARP,
+    axis_orders,
+    input_distances,
+    lookups_of,
+)
 
-# Sizes were swept on an H100 over contiguous, broadcast, permuted and indexed layouts.
-VECTOR_BYTES = 16
-SECTOR_BYTES = 32
-LINE_BYTES = 128
 WARPS = 4
-THREAD_BYTES = 32
-"""Of its widest operand, what a thread moves in a tile that needs no transposing."""
-TRANSPOSE_BYTES = 128
-"""The same in a transposing tile, which must be long in each of its dimensions."""
-THREAD_ELEMENTS = 32
-"""Past this many elements a thread, registers limit how many tiles are in flight."""
-ROW_BYTES = 1024
-"""A tile's width where it can reuse a broadcast operand over several rows."""
-GATHER_ELEMENTS = 2048
-FLAT_BELOW = 32
-GROUP_ELEMENTS = 64
-FULL_ENOUGH = 0.75
-"""The share of a tile's lanes that must have work before a smaller tile is preferred."""
+THREAD_ELEMENTS = 16
+"""A tile with more than this for each thread gets more warps."""
 BUSY_TILES = 512
-"""About four tiles for each multiprocessor: smaller passes get smaller tiles."""
-HISTOGRAM_BINS = 64
-HISTOGRAM_BLOCK = 512
+"""About four for each multiprocessor: a pass that would have fewer gets smaller tiles."""
+BLOCK_FILL = 0.75
+"""The share of a block's lanes that must have work, or else a smaller block is preferred."""
 
-POINT_LIMIT = 2**30
-"""Points in one launch, so that padded tile coordinates always fit in 31 bits."""
+TILE_BYTES = 4096
+SHORT_ROW = 32
+"""Rows with fewer elements, if they are not whole vectors, are walked as one run."""
+REUSE_BYTES = 1024
+"""A tile's width where it can reuse a broadcast operand over several rows."""
+SCATTERED_ELEMENTS = 4096
+"""Scattered accesses to one row share sectors only if one multiprocessor makes them all."""
+BAND_FROM, BAND_BYTES = 16 * 2**20, 256
+"""Where each element picks its own row of a large table, tiles go down a band that fits in L2."""
+RETRY_ELEMENTS = 512
+"""A tile that may have to swap until all its lanes succeed is kept small."""
+HISTOGRAM_BINS, HISTOGRAM_BLOCK = 64, 512
+
+TRANSPOSE_BYTES, TRANSPOSE_ELEMENTS = 16384, 4096
+"""A transposing tile is as large as both allow: it must be long in every dimension."""
+GROUP_POINTS, GROUP_FILL = 200, 0.8
+"""A transposing group takes axes until it has that many points, or fills its blocks that well."""
 
 
 class Group(NamedTuple):
@@ -48,160 +59,118 @@ class Group(NamedTuple):
 
 class Tiling(NamedTuple):
     groups: tuple[Group, ...]
-    """The tile's dimensions, slowest first."""
-    warps: int
+    """The tile's dimensions. The last is the one along which the target is quickest."""
+    per_thread: int
+    """The most elements that one thread takes."""
+    down_first: bool = False
+    """Whether consecutive programs go along the first dimension, rather than the last."""
     bins: int = 0
     """If not 0, a tile first sums its values into this many bins, one for each index value."""
 
-
-def pieces(step: Pass) -> Iterator[Pass]:
-    """The pass, halved along its longest axis until no piece has over `POINT_LIMIT` points."""
-    if prod(step.shape) <= POINT_LIMIT:
-        yield step
-        return
-    axis = step.shape.index(max(step.shape))
-    half = _power_above(step.shape[axis]) // 2
-    for start, extent in ((0, half), (half, step.shape[axis] - half)):
-        target, *factors = (_advanced(a, axis, start) for a in (step.target, *step.factors))
-        shape = (*step.shape[:axis], extent, *step.shape[axis + 1 :])
-        yield from pieces(Pass(shape, target, tuple(factors), step.combine).simplified())
+    @property
+    def warps(self) -> int:
+        # Never more threads than elements: two that shared a complex one could tear it.
+        elements = prod(group.block for group in self.groups)
+        return min(max(WARPS, elements // (WARP * self.per_thread)), elements // WARP)
 
 
-def tile(step: Pass, slots: Sequence[Layout]) -> Tiling:
-    """The tiling that lets each large operand of the pass move in whole cache lines."""
-    size = DTYPES[slots[step.target.slot].dtype].size
+def tile(step: Pass, size: int) -> Tiling:
+    """The tiling for a pass whose elements take `size` bytes."""
     if histogram := _histogram(step):
         return histogram
-    orders = _orders(step, size)
-    if len(orders) > 1:
-        return _transposing(step.shape, orders, size)
-    return _rows(step, orders[0], size)
-
-
-def quickest_group(step: Pass, operand: Access | Lookup, groups: Sequence[Group]) -> int:
-    """The dimension of the tile along which neighbouring threads should take this operand."""
-    distances = _distances(operand)
-    moving = [i for i, g in enumerate(groups) if g.block > 1 and any(distances[a] for a in g.axes)]
-
-    def reach(i: int) -> tuple[int, int]:
-        # Up to the fourth point, so that a tiny innermost axis does not hide a long jump behind it.
-        covered, farthest = 1, 0
-        for axis in groups[i].axes:
-            if covered < 4:
-                farthest = max(farthest, distances[axis] // covered)
-            covered *= step.shape[axis]
-        return farthest or max(distances), -i
-
-    return min(moving, key=reach) if len(moving) > 1 else len(groups) - 1
-
-
-def _advanced(access: Access, axis: int, start: int) -> Access:
-    lookups = (k._replace(offset=k.offset + start * k.strides[axis]) for k in access.lookups)
-    offset = access.offset + start * access.strides[axis]
-    return access._replace(offset=offset, lookups=tuple(lookups))
-
-
-def _distances(operand: Access | Lookup) -> Shape:
-    """About how far apart in memory neighbours along each axis are, in elements."""
-    distances = list(operand.strides)
-    for lookup in operand.lookups if isinstance(operand, Access) else ():
-        for axis, stride in enumerate(lookup.strides):
-            if stride:
-                distances[axis] = max(distances[axis], min(step for _, step in lookup.digits))
-    return tuple(distances)
-
-
-def _operands(step: Pass) -> list[Access | Lookup]:
-    accesses = (step.target, *step.factors)
-    return [*accesses, *(lookup for access in accesses for lookup in access.lookups)]
-
-
-def _orders(step: Pass, size: int) -> list[list[int]]:
-    """The target's axes, fastest first, then those of up to two operands that disagree with it."""
-    axes = range(len(step.shape))
-    target = _distances(step.target)
-    orders = [sorted(axes, key=lambda axis: (target[axis] == 0, target[axis], -axis))]
-    for distances in map(_distances, _operands(step)[1:]):
-        own = sorted((axis for axis in orders[0] if distances[axis]), key=distances.__getitem__)
-        if len(orders) < 3 and not any(_follows(own, order, step.shape, size) for order in orders):
-            orders.append(own)
-    return orders
-
-
-def _follows(own: list[int], order: list[int], shape: Shape, size: int) -> bool:
-    """Whether an operand, walked in `order`, still takes two whole sectors at a time."""
-    run = size
-    for axis, expected in zip(own, (axis for axis in order if axis in own), strict=False):
-        if run >= 2 * SECTOR_BYTES:
-            break
-        if axis != expected:
-            return False
-        run *= shape[axis]
-    return True
+    orders = axis_orders(step, size)
+    tiling = _transposing(step.shape, orders, size) if orders[1:] else _rows(step, orders[0], size)
+    *others, last = tiling.groups
+    one_warp = WARP // prod(group.block for group in others)
+    return tiling._replace(groups=(*others, last._replace(block=max(last.block, one_warp))))
 
 
 def _rows(step: Pass, order: list[int], size: int) -> Tiling:
     """Rows of the target's fastest axes, stacked over all the others."""
-    vector = VECTOR_BYTES // size
-    columns, width = [], 1
-    for axis in order:
-        if width >= FLAT_BELOW or (width % vector == 0 and width * size >= SECTOR_BYTES):
-            break
-        columns.append(axis)
-        width *= step.shape[axis]
-    rows = order[len(columns) :]
-    height = prod(step.shape[axis] for axis in rows)
+    columns = _columns(step, order, size)
+    rows = tuple(order[len(columns) :])
+    width, height = _count(step.shape, columns), _count(step.shape, rows)
+    widest = elements = _tile_elements(step.shape, TILE_BYTES // size)
+    if step.combine in ("mul", "max", "min"):
+        widest = elements = min(elements, RETRY_ELEMENTS)
+    if not rows:
+        return Tiling((Group(columns, _block(width, widest, LINE_BYTES // size)),), THREAD_ELEMENTS)
 
-    elements = _tile_elements(width * height, THREAD_BYTES // size)
-    widest = elements
-    looked_up = [k for a in (step.target, *step.factors) for k in a.lookups]
-    if rows and any(k.strides[columns[0]] for k in looked_up):
-        # Scattered accesses to one row share sectors only if one multiprocessor makes them all.
-        widest = elements = max(
-            elements, _tile_elements(width * height, GATHER_ELEMENTS // (32 * WARPS))
-        )
-    elif rows and any(_reused(operand, columns, rows) for operand in _operands(step)):
-        widest = max(min(ROW_BYTES // size, elements), elements // _power_above(height))
+    banded = _picks_rows(step, columns[0], size)
+    if banded:
+        widest = min(BAND_BYTES // size, elements)
+    elif any(lookup.strides[columns[0]] for lookup in lookups_of(step)):
+        widest = elements = _tile_elements(step.shape, SCATTERED_ELEMENTS)
+    elif any(_reused(apart, columns, rows) for apart in input_distances(step)):
+        widest = max(min(REUSE_BYTES // size, elements), elements // _power_above(height))
     across = _block(width, widest, LINE_BYTES // size)
     down = min(elements // across, _power_above(height))
-    groups = [Group(tuple(rows), down)] if rows else []
-    return _with_warps([*groups, Group(tuple(columns), across)], WARPS)
+    return Tiling((Group(rows, down), Group(columns, across)), THREAD_ELEMENTS, banded)
 
 
-def _reused(operand: Access | Lookup, columns: list[int], rows: list[int]) -> bool:
-    distances = _distances(operand)
-    return any(distances[axis] for axis in columns) and not any(distances[a] for a in rows)
+def _columns(step: Pass, order: list[int], size: int) -> tuple[int, ...]:
+    width = 1
+    for taken, axis in enumerate(order):
+        whole_vectors = width * size % VECTOR_BYTES == 0 and width * size >= SECTOR_BYTES
+        # Vectors can span the rows of a dense target, but then each element looks up its own index.
+        spannable = step.target.strides[axis] == width and not lookups_of(step)
+        if whole_vectors or (width >= SHORT_ROW and not spannable):
+            return tuple(order[:taken])
+        width *= step.shape[axis]
+    return tuple(order)
+
+
+def _picks_rows(step: Pass, column: int, size: int) -> bool:
+    return any(
+        access.strides[column] and lookup.strides[column] and extent * stride * size >= BAND_FROM
+        for access in (step.target, *step.factors)
+        for lookup in access.lookups
+        for extent, stride in lookup.digits
+    )
+
+
+def _reused(apart: Shape, columns: Shape, rows: Shape) -> bool:
+    return any(apart[axis] for axis in columns) and not any(apart[axis] for axis in rows)
 
 
 def _transposing(shape: Shape, orders: list[list[int]], size: int) -> Tiling:
-    """A group for each order, which take axes in turn; what is left is walked a tile at a time."""
+    """A group for each order, as near to square as they allow, and one for the axes left over."""
+    taken, rest = _deal_axes(shape, orders, size)
+    most, per_thread = min(TRANSPOSE_BYTES // size, TRANSPOSE_ELEMENTS), THREAD_ELEMENTS
+    if any(axes[1:] and _count(shape, axes) * size % VECTOR_BYTES for axes in taken):
+        # With no vectors and several axes, each element's address takes registers of its own.
+        most, per_thread = most // 2, min(THREAD_ELEMENTS // 2, SECTOR_BYTES // size)
+    elements = _tile_elements(shape, most)
+    largest = [_block(_count(shape, axes), elements, WARP) for axes in taken]
+    blocks = [1] * len(taken)
+    while prod(blocks) < min(elements, prod(largest)):
+        growing = [i for i, block in enumerate(blocks) if block < largest[i]]
+        blocks[min(growing, key=blocks.__getitem__)] *= 2
+    groups = [*map(Group, taken, blocks)] + [Group(rest, 1)] * bool(rest)
+    return Tiling(tuple(reversed(groups)), per_thread)
+
+
+def _deal_axes(shape: Shape, orders: list[list[int]], size: int) -> tuple[list[Shape], Shape]:
+    """The orders take their fastest free axis in turn, until each has enough to fill a tile."""
     free = set(orders[0])
-    taken: list[list[int]] = [[] for _ in orders]
-    counts = [1] * len(orders)
-    rest = []
+    taken: list[Shape] = [()] * len(orders)
+    rest: Shape = ()
+    reached = [1] * len(orders)
     while free:
         waiting = [i for i, order in enumerate(orders) if free.intersection(order)]
-        i = min(waiting, key=counts.__getitem__)
+        i = min(waiting, key=reached.__getitem__)
         axis = next(axis for axis in orders[i] if axis in free)
         free.remove(axis)
-        # The rest alternates between the orders too: then tiles that share a line run together.
-        (taken[i] if counts[i] < GROUP_ELEMENTS else rest).append(axis)
-        counts[i] *= shape[axis]
-    taken = [axes for axes in taken if axes]
-    counts = [prod(shape[axis] for axis in axes) for axes in taken]
-
-    elements = _tile_elements(prod(shape), TRANSPOSE_BYTES // size)
-    largest = [_block(count, elements, SECTOR_BYTES) for count in counts]
-    blocks = [1] * len(taken)
-    while prod(blocks) < elements:
-        growing = [i for i, block in enumerate(blocks) if block < largest[i]]
-        if not growing:
-            break
-        blocks[min(growing, key=blocks.__getitem__)] *= 2
-    groups = [Group(tuple(axes), block) for axes, block in zip(taken, blocks, strict=True)]
-    if rest:
-        groups.append(Group(tuple(rest), 1))
-    return _with_warps(groups[::-1], WARPS)
+        reached[i] *= shape[axis]
+        count = _count(shape, taken[i])
+        # Without vectors a group stops sooner: each further axis costs every element a division.
+        block = WARP if count * size % VECTOR_BYTES else 2 * WARP
+        if count < GROUP_POINTS and _fill(count, block) < GROUP_FILL:
+            taken[i] += (axis,)
+        else:
+            # The rest alternates between the orders too, so tiles that share a line run together.
+            rest += (axis,)
+    return [axes for axes in taken if axes], rest
 
 
 def _histogram(step: Pass) -> Tiling | None:
@@ -211,39 +180,39 @@ def _histogram(step: Pass) -> Tiling | None:
     (bins, stride), *others = step.target.lookups[0].digits
     axes = range(len(step.shape) - 1, -1, -1)
     summed = tuple(axis for axis in axes if not step.target.strides[axis])
-    if others or not stride or not 0 < bins <= HISTOGRAM_BINS:
-        return None
-    if prod(step.shape[axis] for axis in summed) < HISTOGRAM_BLOCK:
+    if (
+        others
+        or not stride
+        or bins > HISTOGRAM_BINS
+        or _count(step.shape, summed) < HISTOGRAM_BLOCK
+    ):
         return None
     # Wide rows already spread over many addresses, and reading down their columns would be slow.
-    if any(factor.strides[summed[0]] > 4 for factor in step.factors):
+    if any(apart[summed[0]] > 4 for apart in input_distances(step)):
         return None
     rest = tuple(axis for axis in axes if axis not in summed)
     groups = (Group(rest, 1), Group(summed, HISTOGRAM_BLOCK))
-    return Tiling(groups, WARPS, max(_power_above(bins), 2))
+    return Tiling(groups, THREAD_ELEMENTS, bins=max(_power_above(bins), 2))
 
 
-def _tile_elements(points: int, per_thread: int) -> int:
-    threads = 32 * WARPS
-    return max(
-        min(threads * min(per_thread, THREAD_ELEMENTS), _power_above(points // BUSY_TILES)), threads
-    )
+def _count(shape: Shape, axes: Shape) -> int:
+    return prod(shape[axis] for axis in axes)
+
+
+def _tile_elements(shape: Shape, most: int) -> int:
+    return max(min(most, _power_above(prod(shape) // BUSY_TILES)), WARP * WARPS)
 
 
 def _block(count: int, largest: int, smallest: int) -> int:
     """The largest block up to `largest` that leaves few lanes idle, but at least `smallest`."""
     block = min(_power_above(count), largest)
-    while block > smallest and count / (-(-count // block) * block) < FULL_ENOUGH:
+    while block > smallest and _fill(count, block) < BLOCK_FILL:
         block //= 2
     return block
 
 
-def _with_warps(groups: list[Group], warps: int) -> Tiling:
-    # Every thread gets a whole element: two that shared a complex one could tear it.
-    elements = prod(group.block for group in groups)
-    if elements < 32:
-        groups[-1] = groups[-1]._replace(block=groups[-1].block * 32 // elements)
-    return Tiling(tuple(groups), min(warps, max(elements // 32, 1)))
+def _fill(count: int, block: int) -> float:
+    return count / (-(-count // block) * block)
 
 
 def _power_above(count: int) -> int:

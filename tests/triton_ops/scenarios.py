@@ -1,0 +1,218 @@
+"""Small programs that between them reach every path of the kernel, and what each should give.
+
+Run as a script under TRITON_INTERPRET=1, this checks them all and prints each one's outcome.
+"""
+
+import json
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
+import torch
+
+from runners.layout import Layout
+from runners.ops import OPS
+from runners.program import Access, Lookup, Pass, Program
+from runners.tensors import layout_of, torch_dtype
+
+
+class Scenario(NamedTuple):
+    program: Program
+    tensors: list
+    expected: torch.Tensor
+
+
+def values(dtype, *shape):
+    """Small whole numbers: every dtype holds their sums and products exactly, in any order."""
+    real, imaginary = torch.randint(-3, 4, (2, *shape))
+    return (real + 1j * imaginary if dtype.startswith("c") else real).to(torch_dtype(dtype))
+
+
+def from_op(op, *arguments):
+    def described(value):
+        if isinstance(value, list):
+            return [*map(described, value)]
+        return layout_of(value) if isinstance(value, torch.Tensor) else value
+
+    flat = [x for value in arguments for x in (value if isinstance(value, list) else [value])]
+    tensors = [x for x in flat if isinstance(x, torch.Tensor)]
+    first, *rest = arguments
+    if op == "scatter_reduce_":
+        expected = _scatter_reduce(*arguments)
+    elif op == "index":
+        expected = first[tuple(rest[0])]
+    else:
+        expected = getattr(first.clone(), op)(*rest)
+    if not OPS[op].in_place:
+        tensors.append(torch.full(expected.shape, 77, dtype=expected.dtype))
+        arguments += (tensors[-1],)
+    return Scenario(OPS[op].lower(*map(described, arguments)), tensors, expected)
+
+
+def _scatter_reduce(input, dim, index, source, reduce, include_self):
+    return input.scatter_reduce(dim, index, source, reduce, include_self=include_self)
+
+
+def permuted(dtype, shape, left, right):
+    def operand(order):
+        stored = values(dtype, *(shape[axis] for axis in order))
+        return stored.permute([order.index(axis) for axis in range(len(shape))])
+
+    return from_op("mul", operand(left), operand(right))
+
+
+def reduction(dtype, reduce):
+    source = values(dtype, 70, 3)
+    if reduce == "prod":
+        units = [1, -1, 1j, -1j] if source.is_complex() else [1, -1, -1, 1]
+        source = torch.tensor(units)[torch.randint(4, source.shape)].to(source.dtype)
+    input = values(dtype, 19, 3)
+    if reduce in ("amax", "amin") and source.is_floating_point():
+        source[5, 0], source[6, 1] = float("nan"), -float("nan")
+        input[1], input[2] = float("nan"), -float("nan")
+    return from_op("scatter_reduce_", input, 0, torch.randint(19, (70, 3)), source, reduce, True)
+
+
+def fused_chain(dtype):
+    """out[to] += table[at] * weights[kind], in one pass."""
+    out, table, weights = values(dtype, 9, 24), values(dtype, 30, 24), values(dtype, 4)
+    to, at, kind = (torch.randint(high, (50,)) for high in (9, 30, 4))
+    target = Access(0, (0, 1), (Lookup(3, (1, 0), ((9, 24),)),))
+    rows = Access(1, (0, 1), (Lookup(4, (1, 0), ((30, 24),)),))
+    scales = Access(2, (0, 0), (Lookup(5, (1, 0), ((4, 1),)),))
+    tensors = [out, table, weights, to, at, kind]
+    step = Pass((50, 24), target, (rows, scales), "add")
+    expected = out.index_add(0, to, table[at] * weights[kind, None])
+    return Scenario(Program(tuple(map(layout_of, tensors)), (), (step,), 0), tensors, expected)
+
+
+def column_sums(dtype):
+    """A combine whose target has stride 0 along an axis, and no lookup."""
+    out, source = values(dtype, 40), values(dtype, 20, 40)
+    step = Pass((20, 40), Access(0, (0, 1)), (Access(1, (40, 1)),), "add")
+    program = Program((layout_of(out), layout_of(source)), (), (step,), 0)
+    return Scenario(program, [out, source], out + source.sum(0).to(out.dtype))
+
+
+def wide_offsets(dtype):
+    """The table claims a span that needs 64-bit offsets; the indices stay in its real rows."""
+    program, tensors, expected = rows(dtype)
+    claimed = Layout.dense((2**31, 24), dtype)
+    wide = OPS["index_select"].lower(claimed, 0, *program.arguments[1:])
+    return Scenario(wide, tensors, expected)
+
+
+def rows(dtype):
+    return from_op("index_select", values(dtype, 30, 24), 0, torch.randint(30, (21,)).int())
+
+
+def _call(op, build):
+    return lambda dtype: from_op(op, *build(partial(values, dtype)))
+
+
+def _index(high, *shape):
+    return torch.randint(high, shape)
+
+
+_EVERY = ("f16", "bf16", "f32", "f64", "c64", "c128", "i32", "i64")
+_BUILDERS: dict[str, tuple[Callable, tuple[str, ...]]] = {
+    "ragged_run": (_call("mul", lambda v: (v(301), v(301))), _EVERY),
+    "scalars": (_call("mul", lambda v: (v(), v())), ("f32", "c128")),
+    "unaligned": (_call("mul", lambda v: (v(65)[1:], v(130)[2::2])), ("f16", "c64")),
+    "outer": (_call("mul", lambda v: (v(9, 1), v(1, 72))), ("bf16", "f64")),
+    "pairs": (_call("mul", lambda v: (v(1, 35, 2), v(7, 1, 2))), ("f16", "f32")),
+    "conjugate": (_call("mul", lambda v: (v(40).conj(), v(40))), ("c64",)),
+    "negative": (_call("mul", lambda v: (v(40).conj().imag, v(40).real)), ("c128",)),
+    "transposed": (partial(permuted, shape=(37, 20), left=(0, 1), right=(1, 0)), ("f16", "c64")),
+    "three_orders": (
+        partial(permuted, shape=(9, 10, 11), left=(0, 2, 1), right=(1, 2, 0)),
+        ("f32", "c128"),
+    ),
+    "high_rank": (
+        partial(permuted, shape=(3,) * 7, left=(*range(7),), right=(4, 0, 6, 2, 5, 3, 1)),
+        ("f64",),
+    ),
+    "planar": (_call("mul", lambda v: (v(3, 200).T, v(3))), ("f32",)),
+    "rows": (rows, ("bf16", "f32", "c64")),
+    "wide_offsets": (wide_offsets, ("f32",)),
+    "last_dim": (_call("gather", lambda v: (v(5, 90), 1, _index(90, 5, 40))), ("f32",)),
+    "take_digits": (_call("take", lambda v: (v(6, 7).T, _index(84, 50) - 42)), ("i64",)),
+    "two_lookups": (
+        _call("index", lambda v: (v(6, 7, 3), [_index(6, 9, 1), _index(7, 4)])),
+        ("f32",),
+    ),
+    "write_rows": (
+        _call("index_copy_", lambda v: (v(30, 24), 0, torch.randperm(30)[:20], v(24, 20).T)),
+        ("f16", "c64", "c128"),
+    ),
+    "add_rows": (_call("index_add_", lambda v: (v(9, 24), 0, _index(9, 30), v(30, 24))), _EVERY),
+    "histogram": (
+        _call("index_add_", lambda v: (v(2, 17), 1, _index(17, 600), v(2, 600))),
+        ("f16", "f32", "c64", "i64"),
+    ),
+    "fused_chain": (fused_chain, ("f32", "c64")),
+    "column_sums": (column_sums, ("f32",)),
+    "prod": (partial(reduction, reduce="prod"), ("f16", "bf16", "f32", "c64", "c128", "i64")),
+    "amax": (partial(reduction, reduce="amax"), ("f16", "f32", "f64", "i32")),
+    "amin": (partial(reduction, reduce="amin"), ("bf16", "f32", "f64", "i64")),
+    "mean": (partial(reduction, reduce="mean"), ("f16", "f32", "c128", "i32")),
+}
+NAMES = [f"{name}-{dtype}" for name, (_, dtypes) in _BUILDERS.items() for dtype in dtypes]
+
+
+def scenario(name):
+    torch.manual_seed(0)
+    kind, dtype = name.split("-")
+    return _BUILDERS[kind][0](dtype)
+
+
+def moved(tensor, device):
+    """The same view of a copy of the storage: `to` would close gaps and resolve lazy signs."""
+    view = torch.empty(0, dtype=tensor.dtype, device=device)
+    storage = tensor.untyped_storage().to(device=device)
+    view.set_(storage, tensor.storage_offset(), tensor.shape, tensor.stride())
+    view = view.conj() if tensor.is_conj() else view
+    return torch._neg_view(view) if tensor.is_neg() else view
+
+
+def check(name, device):
+    from runners.triton_ops import KERNELS
+
+    program, tensors, expected = scenario(name)
+    tensors = [moved(tensor, device) for tensor in tensors]
+    if name.startswith("wide_offsets"):
+        from runners.triton_ops.launch import compile_program
+
+        compile_program(program)(tensors)
+    else:
+        KERNELS.bind(program)(*tensors)
+    torch.testing.assert_close(tensors[program.result].cpu(), expected, equal_nan=True)
+
+
+BAD_INDICES = {"too_high": 30, "negative": -1, "wraps_in_32_bits": 2**32 + 1}
+
+
+def misuse(op, bad, device):
+    from runners import triton_ops
+
+    table, index = torch.ones(30, 8, device=device), torch.tensor([3, bad], device=device)
+    source = () if op == "index_select" else (torch.ones(2, 8, device=device),)
+    getattr(triton_ops, op)(table, 0, index, *source).cpu()
+
+
+def _outcome(run, *arguments):
+    from runners.interpreter import guarded
+
+    try:
+        with guarded(seed=0):
+            run(*arguments, "cpu")
+    except Exception as error:
+        return f"{type(error).__name__}: {error}"
+    return "ok"
+
+
+if __name__ == "__main__":
+    outcomes = {name: _outcome(check, name) for name in NAMES}
+    for op in ("index_select", "index_copy_", "index_add_"):
+        outcomes |= {f"{op}-{kind}": _outcome(misuse, op, bad) for kind, bad in BAD_INDICES.items()}
+    print(json.dumps(outcomes))

@@ -1,0 +1,82 @@
+"""Compiles for an H100 without one, and reads the code that comes out."""
+
+import re
+
+import pytest
+from triton.backends.compiler import GPUTarget
+
+from runners.layout import Layout
+from runners.ops import OPS
+from runners.triton_ops.build import build, numbers_of, variant_of
+from runners.triton_ops.plan import plans
+from tests.triton_ops.scenarios import NAMES, scenario
+
+SM_90 = GPUTarget("cuda", 90, 32)
+dense = Layout.dense
+
+
+def compiled(program):
+    return [build(variant_of(plan, program.slots), SM_90) for plan in plans(program)]
+
+
+def instructions(kernel, pattern):
+    return set(re.findall(rf"\b(?:{pattern})\.global[\w.]*", kernel.asm["ptx"]))
+
+
+def rows(op, dtype, width):
+    source = None if op == "index_select" else dense((50_000, width), dtype)
+    return OPS[op].lower(dense((10**6, width), dtype), 0, dense((50_000,), "i64"), source)
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_every_path_compiles_to_the_parameters_that_a_launch_passes(name):
+    program = scenario(name).program
+    for plan, kernel in zip(plans(program), compiled(program), strict=True):
+        variant = variant_of(plan, program.slots)
+        declared = re.findall(r"\.param \.[ub](32|64) [^\n]*run_pass_param", kernel.asm["ptx"])
+        passed = ["64" if kind[0] == "*" else kind[1:] for kind in variant.parameters]
+        assert declared[:-2] == passed  # Triton adds two scratch pointers.
+        assert len(passed) == len(program.slots) + len(numbers_of(plan))
+        assert ("__assertfail" in kernel.asm["ptx"]) == plan.indexed.value
+
+
+@pytest.mark.parametrize(
+    "program",
+    [
+        OPS["mul"].lower(dense((4096, 4096), "bf16"), dense((4096, 4096), "bf16", (1, 0)), None),
+        OPS["mul"].lower(dense((4096, 1), "f32"), dense((1, 4096), "f32"), None),
+        OPS["mul"].lower(dense((4096, 4097), "f16"), dense((4096, 1), "f16"), None),
+        rows("index_select", "bf16", 64),
+        rows("index_copy_", "f32", 768),
+    ],
+    ids=["transposed", "outer", "odd_rows", "narrow_rows", "write_rows"],
+)
+def test_large_aligned_layouts_are_stored_in_whole_vectors(program):
+    (kernel,) = compiled(program)
+    assert instructions(kernel, "st") == {"st.global.v4.b32"}
+
+
+def test_rows_of_a_large_table_are_prefetched_and_added_in_whole_vectors():
+    (kernel,) = compiled(rows("index_add_", "bf16", 64))
+    assert instructions(kernel, "prefetch")
+    assert all(name.endswith("v8.bf16") for name in instructions(kernel, "atom|red"))
+    assert instructions(kernel, "atom|red")
+
+
+@pytest.mark.parametrize(("dtype", "whole"), [("c64", "v2.b32"), ("c128", "v2.b64")])
+@pytest.mark.parametrize(("count", "width"), [(2, 1), (10**5, 1), (3, 3), (10**4, 64)])
+def test_a_complex_number_is_written_by_one_instruction(dtype, whole, count, width):
+    table = dense((9, width), dtype)._replace(aligned=dtype == "c128")
+    program = OPS["index_copy_"].lower(
+        table, 0, dense((count,), "i32"), dense((count, width), dtype)
+    )
+    (kernel,) = compiled(program)
+    assert instructions(kernel, "st") == {f"st.global.{whole}"}
+
+
+def test_threads_lie_along_the_rows_when_the_compiler_cannot_tell_they_are_contiguous():
+    (plan,) = plans(program := rows("index_select", "c64", 64))
+    ir = compiled(program)[0].asm["ttgir"]
+    layout = re.search(r"tt\.store .*(#blocked\d*)>", ir)[1]
+    threads = re.search(rf"{layout} = .*threadsPerWarp = \[(.*?)\]", ir)[1].split(", ")
+    assert threads[plan.dimensions[-1].place.value] == "32"

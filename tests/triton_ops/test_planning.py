@@ -1,0 +1,90 @@
+from collections import Counter
+from itertools import product
+from math import prod
+
+import pytest
+from hypothesis import example, given, settings
+from hypothesis import strategies as st
+
+from runners.layout import DTYPES, Layout
+from runners.ops import OPS
+from runners.program import Access, Lookup, Pass
+from runners.triton_ops.build import variant_of
+from runners.triton_ops.pieces import pieces
+from runners.triton_ops.plan import divisor, plans
+from runners.triton_ops.tiling import tile
+
+seeded = settings(derandomize=True, deadline=None, max_examples=300)
+
+
+@seeded
+@given(st.integers(0, 2**31 - 1), st.integers(1, 2**30), st.sampled_from([1, 2, 8]))
+@example(2**31 - 1, 7, 1)
+@example(2**31 - 2, 2**30 - 1, 1)
+def test_multiplying_by_a_divisor_divides(n, d, vector):
+    grain, magic, shift = divisor(d, vector)
+    assert magic < 2**32
+    for numerator in (n, n // d * d, max(n // d * d - 1, 0)):
+        assert numerator // grain.value * magic >> shift == numerator // d
+
+
+@st.composite
+def products(draw):
+    shape = draw(st.lists(st.sampled_from([2, 3, 7, 16, 33, 500]), max_size=6))
+    dtype = draw(st.sampled_from(list(DTYPES)))
+
+    def layout(may_broadcast):
+        extents = [1 if may_broadcast and draw(st.booleans()) else n for n in shape]
+        return Layout.dense(extents, dtype, draw(st.permutations(range(len(shape)))))
+
+    return OPS["mul"].lower(layout(False), layout(True), layout(False))
+
+
+@seeded
+@given(products())
+def test_a_tiling_covers_each_axis_once_with_a_block_that_a_gpu_can_run(program):
+    (step,) = program.passes
+    tiling = tile(step, DTYPES[program.slots[0].dtype].size)
+    assert sorted(a for group in tiling.groups for a in group.axes) == [*range(len(step.shape))]
+    elements = prod(group.block for group in tiling.groups)
+    assert elements.bit_count() == tiling.warps.bit_count() == 1
+    assert 32 * tiling.warps <= min(elements, 1024)
+
+
+def visited(step):
+    (lookup,) = step.target.lookups
+    operands = (step.target, lookup, *step.factors)
+    return Counter(
+        tuple(o.offset + sum(map(int.__mul__, point, o.strides)) for o in operands)
+        for point in product(*map(range, step.shape))
+    )
+
+
+def test_the_pieces_of_a_large_pass_visit_the_same_elements():
+    target = Access(0, (0, 1, 40), (Lookup(1, (2, 0, 0), ((9, 5),), offset=3),), offset=7)
+    step = Pass((13, 5, 3), target, (Access(2, (15, 3, 1)),), "add")
+    parts = list(pieces(step, limit=10))
+    assert max(prod(part.shape) for part in parts) <= 10
+    assert sum(map(visited, parts), Counter()) == visited(step)
+
+
+def kv_write(length):
+    source = Layout.dense((4, 8, length, 128), "bf16", (0, 2, 1, 3))
+    cache = Layout.dense((4, 8, 2**20, 128), "bf16")
+    return OPS["index_copy_"].lower(cache, 2, Layout.dense((length,), "i64"), source)
+
+
+def transposed(length):
+    shape = (length, 4096)
+    return OPS["mul"].lower(Layout.dense(shape, "f32"), Layout.dense(shape, "f32", (1, 0)), None)
+
+
+@pytest.mark.parametrize("lower", [kv_write, transposed])
+def test_a_varying_length_stops_needing_new_kernels(lower):
+    def variants(lengths):
+        programs = map(lower, lengths)
+        return {variant_of(plan, p.slots) for p in programs for plan in plans(p)}
+
+    early = variants(range(1, 1100))
+    assert len(early) <= 30
+    assert variants(range(1100, 200_000, 997)) <= early
