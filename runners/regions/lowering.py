@@ -9,14 +9,12 @@ from torch import Tensor, UntypedStorage
 
 from runners.calls import Call
 from runners.dispatch import Kernels
-from runners.ops import OperandError
+from runners.ops import KEYWORD_ONLY, OperandError
 from runners.regions.errors import ELSEWHERE
 from runners.regions.fusion import fuse
 from runners.regions.graph import Copy, Graph, Step
 from runners.regions.slots import plan_slots
 from runners.storage import Storage, placed_like, storage_of, with_tensors
-
-_KEYWORD_ONLY = ("out", "include_self")
 
 
 class Launch(NamedTuple):
@@ -110,7 +108,7 @@ def _launch(work: Call | Copy, backend: Any) -> Launch:
             f"the backend has no function `{work.op}`, which the region needs"
         )
     arguments = _indexed_axes_first(work) if "indices" in work.arguments else dict(work.arguments)
-    keywords = {name: arguments.pop(name) for name in _KEYWORD_ONLY if name in arguments}
+    keywords = {name: arguments.pop(name) for name in KEYWORD_ONLY if name in arguments}
     return Launch(getattr(backend, work.op), list(arguments.values()), keywords)
 
 

@@ -48,7 +48,7 @@ class Rounding(Watcher):
         if plain and operator.name in ("clone", *_SUMS):
             inherited = sum((self.bounds[tensor] for tensor in operands), zeros(operands[0], ()))
             result = execute()
-            rounded = operator.name in _SUMS
+            inherited, rounded = inherited.to(result.device), operator.name in _SUMS
             self.bounds[result] = inherited + _rounding(result) if rounded else inherited
             return result
         return self._estimate(operator, execute)

@@ -5,7 +5,7 @@ import torch
 import torch.nn.functional as F
 
 from configs import regions as shipped
-from runners import regions
+from runners import regions, rust_ops
 from runners.backends import numpy_views, torch_eager
 from runners.regions.graph import trace
 from runners.regions.slots import plan_slots
@@ -86,10 +86,10 @@ SPELLINGS = {
 
 
 @pytest.mark.parametrize(("function", "passes"), SPELLINGS.values(), ids=SPELLINGS)
-def test_spellings_give_eagers_results_in_as_few_passes_as_is_safe(function, passes, fusing):
+def test_spellings_give_eagers_results_in_as_few_passes_as_is_safe(function, passes):
     expected_args = arguments()
     expected = function(*expected_args)
-    for backend in (numpy_views, fusing):
+    for backend in (numpy_views, rust_ops):
         args = arguments()
         bound = regions.bind(function, args, backend)
         outputs = bound(*args)
@@ -107,26 +107,26 @@ def test_spellings_give_eagers_results_in_as_few_passes_as_is_safe(function, pas
         (shipped.rope_kv_write, [(2, 3, 9, 4), (2, 7, 3, 4), (9, 2, 2), 7], 1),
     ],
 )
-def test_the_shipped_regions_need_no_temporaries(function, shapes, passes, fusing):
+def test_the_shipped_regions_need_no_temporaries(function, shapes, passes):
     torch.manual_seed(0)
     args = [torch.randperm(n) if isinstance(n, int) else torch.randn(n) for n in shapes]
     expected = function(*(tensor.clone() for tensor in args))
-    bound = regions.bind(function, args, fusing)
+    bound = regions.bind(function, args, rust_ops)
     torch.testing.assert_close(bound(*args), expected)
     assert (len(bound.launches), bound.plan.temp_bytes) == (passes, 0)
 
 
 @pytest.mark.parametrize("rows", [slice(None), slice(5)])
-def test_a_bad_index_is_an_error_even_if_its_row_is_never_used(rows, fusing):
+def test_a_bad_index_is_an_error_even_if_its_row_is_never_used(rows):
     x, y, i = args = arguments()
     i[5] = 6
-    bound = regions.bind(lambda x, y, i: y[rows].mul_(x[i][rows]), args, fusing)
+    bound = regions.bind(lambda x, y, i: y[rows].mul_(x[i][rows]), args, rust_ops)
     with pytest.raises(IndexError):
         bound(x, y, i)
     assert torch.equal(y, arguments()[1])
 
 
-def test_a_call_allocates_no_tensor(fusing):
+def test_a_call_allocates_no_tensor():
     class Allocations(Watcher):
         def around(self, operator, execute):
             result = execute()
@@ -137,7 +137,7 @@ def test_a_call_allocates_no_tensor(fusing):
         return torch.zeros_like(x).index_add(0, i, x[i] * y * 2 * x)
 
     args = arguments()
-    for backend in (numpy_views, fusing, torch_eager):
+    for backend in (numpy_views, rust_ops, torch_eager):
         made = []
         Allocations().call(regions.bind(function, args, backend), args)
         assert bool(made) == (backend is torch_eager)

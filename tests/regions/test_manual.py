@@ -5,7 +5,7 @@ import torch
 
 import orchestrator
 from orchestrator.config import load_suite
-from runners import regions
+from runners import regions, rust_ops
 from runners.tensors import torch_dtype
 
 MANUAL = (Path(__file__).parents[2] / "docs" / "regions.md").read_text()
@@ -50,10 +50,10 @@ def test_the_example_runs_and_faulty_functions_cost_only_their_own_cells(tmp_pat
     assert row["temp_bytes"] == row["temp_bytes_no_reuse"] == 2 * 5000 * 128 * 4
 
 
-def test_every_shipped_region_fuses_at_its_real_size(fusing):
+def test_every_shipped_region_fuses_at_its_real_size():
     for case in load_suite("regions").cases:
         args = [on_meta(operand) for operand in case.arguments["args"]]
-        assert regions.bind(regions.load(case.arguments["fn"]), args, fusing).plan.temp_bytes == 0
+        assert regions.bind(regions.load(case.arguments["fn"]), args, rust_ops).plan.temp_bytes == 0
 
 
 def on_meta(operand):

@@ -6,7 +6,7 @@ from itertools import combinations
 import pytest
 import torch
 
-from runners import regions
+from runners import regions, rust_ops
 from runners.backends import numpy_views
 from runners.regions.graph import trace
 from runners.regions.slots import plan_slots
@@ -124,10 +124,10 @@ def arguments(seed, whole=True):
 
 
 @pytest.mark.parametrize("seed", range(150))
-def test_random_graphs_give_eagers_results(seed, fusing):
+def test_random_graphs_give_eagers_results(seed):
     function, expected_args = random_function(seed), arguments(seed)
     expected = function(*expected_args)
-    for backend in (fusing, numpy_views):
+    for backend in (rust_ops, numpy_views):
         bound = regions.bind(function, arguments(seed + 1), backend)
         bound(*arguments(seed + 1))
         args = arguments(seed)
@@ -135,10 +135,10 @@ def test_random_graphs_give_eagers_results(seed, fusing):
 
 
 @pytest.mark.parametrize("seed", range(200, 240))
-def test_the_verdict_allows_rounding_and_nothing_more(seed, fusing):
+def test_the_verdict_allows_rounding_and_nothing_more(seed):
     function = random_function(seed)
     before, after = arguments(seed, whole=False), arguments(seed, whole=False)
-    outputs = regions.bind(function, after, fusing)(*after)
+    outputs = regions.bind(function, after, rust_ops)(*after)
     assert regions.verify(function, before, after, outputs) is None
     outputs["last"][(0,) * outputs["last"].ndim] += 0.05
     assert regions.verify(function, before, after, outputs)
