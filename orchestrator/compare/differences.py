@@ -18,10 +18,6 @@ def in_setup(old: Run, new: Run) -> Iterator[str]:
         yield f"The machines differ, and ratios need not carry over: {hardware}."
     if versions := _differences(_values(old, "versions"), _values(new, "versions")):
         yield f"The versions differ: {versions}."
-    for column, plural in (("baseline", "baselines"), ("cache", "cache states")):
-        before, after = (", ".join(sorted(set(r.results[column].drop_nulls()))) for r in (old, new))
-        if before and after and before != after:
-            yield f"The {plural} differ: {before}, now {after}."
     for role, run in (("old", old), ("new", new)):
         if not run.complete:
             yield f"The {role} run was cut short. Finish it with --resume."
@@ -30,6 +26,10 @@ def in_setup(old: Run, new: Run) -> Iterator[str]:
 
 
 def in_cells(old: dict[Cell, Row], new: dict[Cell, Row]) -> Iterator[str]:
+    for column, plural in (("baseline", "baselines"), ("cache", "cache states")):
+        pairs = {(old[cell][column], new[cell][column]) for cell in new if cell in old}
+        for before, after in sorted(pair for pair in pairs if all(pair) and pair[0] != pair[1]):
+            yield f"The {plural} differ: {before}, now {after}."
     kinds = {
         "Not compared, since the case's definition differs": [
             cell for cell in new if cell in old and not same_case(old[cell], new[cell])

@@ -18,6 +18,8 @@ PANEL_WIDTH = 380
 ROW_HEIGHT = 30
 # How much of a row's height the backends' marks are spread over, so that equal ones both show.
 DODGE = 0.26
+# Slower cells are drawn here, so that one hopeless peer does not squeeze the rest of the axis.
+LEFTMOST = 0.1
 
 
 def speedup_chart(cells: pl.DataFrame, looks: Palette) -> Bands | None:
@@ -57,22 +59,22 @@ def limit_chart(cells: pl.DataFrame) -> Bands | None:
 
 def _span(cells: pl.DataFrame) -> tuple[float, float]:
     """Holds every point and 1, and the intervals to within a factor of two beyond them."""
-    values = np.append(cells["speedup"].to_numpy(), [1 / 1.1, 1.1])
+    values = np.append(cells["speedup"].clip(LEFTMOST).to_numpy(), [1 / 1.1, 1.1])
     bounds = np.append(cells.select("speedup_low", "speedup_high").to_numpy(), values)
-    low = max(np.nanmin(bounds), values.min() / 2)
+    low = max(np.nanmin(bounds), values.min() / 2, LEFTMOST)
     high = min(np.nanmax(bounds), values.max() * 2)
     # The right margin holds the leader's figure.
-    return low / (high / low) ** 0.06, high * (high / low) ** 0.16
+    return low / (high / low) ** 0.06, high * (high / low) ** 0.14
 
 
 def _ticks(low: float, high: float) -> list[float]:
-    if high / low < 4:
+    if high / low < 6:
         ticks = MaxNLocator(5, steps=[1, 2, 5, 10]).tick_values(low, high)
     else:
-        steps = (1, 2, 5) if high / low < 200 else (1, 3) if high / low < 5000 else (1,)
+        steps = (1, 2, 5) if high / low < 500 else (1, 3) if high / low < 5000 else (1,)
         ticks = LogLocator(subs=steps, numticks=9).tick_values(low, high)
     margin = (high / low) ** 0.04
-    return [tick for tick in ticks if low * margin < tick < high / margin]
+    return [round(tick, 6) for tick in ticks if low * margin < tick < high / margin]
 
 
 def _dots(
@@ -82,13 +84,14 @@ def _dots(
     step = DODGE / max(len(present) - 1, 1)
     offsets = {name: (i - (len(present) - 1) / 2) * step for i, name in enumerate(present)}
     panel = panel.with_columns(
-        y=pl.col("row") + pl.col("backend").replace_strict(offsets, return_dtype=pl.Float64)
+        x=pl.col("speedup").clip(LEFTMOST),
+        y=pl.col("row") + pl.col("backend").replace_strict(offsets, return_dtype=pl.Float64),
     )
     ax = svg.axes(width, (rows + 2) * ROW_HEIGHT, top=ROW_HEIGHT, bottom=ROW_HEIGHT)
     ax.set(xlim=span, ylim=(rows - 0.5, -0.5), yticks=[])
     sns.scatterplot(
-        panel.select("speedup", "y", "backend").to_dict(as_series=False),
-        x="speedup",
+        panel.select("x", "y", "backend").to_dict(as_series=False),
+        x="x",
         y="y",
         hue="backend",
         style="backend",
@@ -103,8 +106,8 @@ def _dots(
     bounded = panel.drop_nulls(["speedup_low", "speedup_high"])
     ax.hlines(
         bounded["y"].to_numpy(),
-        bounded["speedup_low"].to_numpy().clip(*span),
-        bounded["speedup_high"].to_numpy().clip(*span),
+        bounded["speedup_low"].to_numpy().clip(LEFTMOST, span[1]),
+        bounded["speedup_high"].to_numpy().clip(LEFTMOST, span[1]),
         colors=[looks[name].colour for name in bounded["backend"]],
         linewidth=2,
     )
@@ -119,7 +122,8 @@ def _dots(
     ax.set_xscale("log")
     ax.minorticks_off()
     ticks = _ticks(*span)
-    ax.set_xticks(ticks, [f"{tick:g}{TIMES}" for tick in ticks])
+    at_most = {LEFTMOST: "≤"} if (panel["speedup"] < LEFTMOST).any() else {}
+    ax.set_xticks(ticks, [f"{at_most.get(tick, '')}{tick:g}{TIMES}" for tick in ticks])
     ax.tick_params(labeltop=True, pad=7)
     return svg.inline(ax)
 

@@ -63,7 +63,7 @@ def between_settings(cells: pl.DataFrame) -> Contrast | None:
         tables=[Table(f"Against {first}", header, rows)],
         points=points,
         caption=f"Right of the line is faster than {first}. These times were not taken side "
-        "by side, so they have no interval. Use `orchestrate compare` to judge a change of code.",
+        "by side, so they have no interval. To judge a change of code, use compare.",
     )
 
 

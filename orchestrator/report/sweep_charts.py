@@ -102,7 +102,8 @@ def size_charts(cells: pl.DataFrame, looks: Palette, machines: dict[str, Any]) -
         _show(lines, curve, "x")
         _size_axes(ax, curve)
         marks = list(_mark_caches(ax, machines.get(machine, {}), curve["device"][0]))
-        charts.append(Chart(family, f"{op}, {dtype}, {panel}", svg.inline(ax)))
+        title = family if op in family else f"{family} ({op})"
+        charts.append(Chart(title, f"{dtype}, {panel}", svg.inline(ax)))
         for mark in marks:
             mark.remove()
     return Charts(charts, [name for name in lines if name], len(by_group) - len(charts))
@@ -163,8 +164,9 @@ def _show(lines: dict[str, Line2D], curve: pl.DataFrame, x: str) -> None:
 
 def _scaling_axes(ax: Axes, counts: list[int], speeds: pl.Series) -> None:
     """Logarithmic both ways and shared by all the charts, so that slopes can be compared."""
-    # One collapsing curve must not flatten the rest: below a quarter it leaves the chart.
-    low, high = max(min(speeds), 0.25), max(*speeds, counts[-1] / counts[0])
+    # A few wild curves must not flatten the rest: they leave their charts, and keep their figures.
+    low = max(speeds.quantile(0.02, "lower") or 0, 0.25)
+    high = max(speeds.quantile(0.99, "higher") or 0, counts[-1] / counts[0])
     ax.set(xscale="log", yscale="log", ylim=(low / 1.12, high * 1.12))
     ax.set_xlim(counts[0] / 1.05, counts[-1] * 1.05)
     ax.minorticks_off()

@@ -2,6 +2,7 @@
 
 import re
 import sys
+from collections import defaultdict
 
 from rich import box
 from rich import table as rich_table
@@ -15,7 +16,7 @@ from orchestrator.report.problems import Problem, cell_count, problems
 from orchestrator.report.units import ABSENT, counted, percent, ratio
 from orchestrator.results import Run
 
-# Causes listed of each kind, so that the summary fits a screen. The report has the rest.
+# Causes of failure listed, so that the summary fits a screen. The report has the rest.
 MOST_CAUSES = 8
 VERDICTS = ("faster", "same", "slower", "inconclusive")
 
@@ -25,8 +26,8 @@ def print_summary(run: Run) -> None:
     for headline in headlines(cells):
         print_table(_standings(headline))
     found = problems(run, cells)
-    _print_problems(found.untimed, "not run", "dim")
-    _print_problems(found.failed, "failed", "red")
+    _print_untimed(found.untimed)
+    _print_failed(found.failed)
     if found.flagged:
         count = counted(found.flagged_cells, "cell")
         print_line(f"\n{count} flagged: the report gives each cause and remedy.", "yellow")
@@ -76,13 +77,25 @@ def _row(standing: Standing) -> tuple[str, ...]:
     )
 
 
-def _print_problems(found: list[Problem], outcome: str, style: str) -> None:
-    if not found:
-        return
-    print_line(f"\n{counted(cell_count(found), 'cell')} {outcome}:", f"bold {style}")
-    for problem in found[:MOST_CAUSES]:
-        others = f" and {len(problem.cells) - 1} more" if len(problem.cells) > 1 else ""
+def _print_untimed(untimed: list[Problem]) -> None:
+    """One line for each backend and status, with its commonest cause."""
+    groups = defaultdict(list)
+    for problem in untimed:
+        groups[problem.backend, problem.status].append(problem)
+    if groups:
+        print_line("")
+    for (backend, status), group in groups.items():
+        count = counted(cell_count(group), "cell")
+        others = f" (and {counted(len(group) - 1, 'other cause')})" if group[1:] else ""
+        print_line(f"{backend}: {count} {status}: {group[0].cause}{others}", "dim")
+
+
+def _print_failed(failed: list[Problem]) -> None:
+    if failed:
+        print_line(f"\n{counted(cell_count(failed), 'cell')} failed:", "bold red")
+    for problem in failed[:MOST_CAUSES]:
+        others = f" and {len(problem.cells) - 1} more" if problem.cells[1:] else ""
         where = f"{problem.cells[0]}{others}"
-        print_line(f"  {problem.status}: {problem.backend} on {where}: {problem.cause}", style)
-    if len(found) > MOST_CAUSES:
-        print_line(f"  The report has {counted(len(found) - MOST_CAUSES, 'more cause')}.", style)
+        print_line(f"  {problem.status}: {problem.backend} on {where}: {problem.cause}", "red")
+    if rest := failed[MOST_CAUSES:]:
+        print_line(f"  The report has {counted(len(rest), 'more cause')}.", "red")

@@ -61,6 +61,14 @@ def test_other_machines_and_versions_are_said():
     assert "torch 2.13.0, now 2.14.0" in said
 
 
+def test_another_cache_state_is_said_only_of_cells_in_both_runs():
+    cold = make_run()
+    cold.results = cold.results.with_columns(cache=pl.lit("cold"))
+    assert "cache states differ: warm, now cold" in notes(compare(make_run(), cold))
+    with_gpu = merge([make_run(), make_run(device="cuda")])
+    assert "cache states" not in notes(compare(with_gpu, make_run()))
+
+
 def test_another_baseline_is_converted():
     old = make_run(backends=("torch", "numpy", "rust"))
     same = compare(old, make_run(backends=("numpy", "torch", "rust")))

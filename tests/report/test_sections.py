@@ -103,7 +103,7 @@ def test_rows_from_a_csv_are_called_unchecked(tmp_path, capsys):
     nine = make_run().results.select(pl.nth(range(9)))
     pl.concat([nine, nine]).write_csv(tmp_path / "theirs.csv")
     run = merge([make_run(), load(tmp_path / "theirs.csv")])
-    assert "Unchecked: 16 cells" in write_report(run, tmp_path).read_text()
+    assert "Unchecked: 16 cells" in write_report(run, tmp_path).read_text("utf-8")
     print_summary(run)
     assert "Unchecked: 16 cells" in capsys.readouterr().out
 
@@ -122,6 +122,23 @@ def test_the_summary_has_standings_and_causes_as_plain_text(capsys):
     assert significant(run.results.filter(backend="rust")["speedup"].item()) in rust
     assert "error: [red] on x f64 (CPU, 1 thread): [/bold]  [2J" in printed
     assert "--resume" in printed
+
+
+def test_the_summary_gives_one_line_to_what_a_backend_does_not_support(capsys):
+    def lacking(cell):
+        return {"status": "unsupported", "detail": f"no {cell['benchmark']}"}
+
+    print_summary(make_run(backends=["mine"], override=lacking))
+    printed = capsys.readouterr().out.strip()
+    assert printed == "mine: 4 cells unsupported: no outer (and 1 other cause)"
+
+
+def test_a_hopeless_cell_is_drawn_at_the_edge_and_keeps_its_figure(tmp_path):
+    run = make_run(["x"], threads=[1], slowdown=lambda c: 1000 if c["backend"] == "rust" else 1)
+    page = write_report(run, tmp_path).read_text("utf-8")
+    chart = page.partition('id="speedups"')[2].partition("</section>")[0]
+    assert "≤0.1" in chart
+    assert significant(run.results["speedup"][1]) in chart
 
 
 def test_units():
