@@ -1,8 +1,11 @@
+import mmap
 import os
+import subprocess
 
 import pytest
 
 from runners.timing.cpu import BLOCK_MS, CpuTimer
+from runners.timing.threads import Threads
 
 
 class Scripted:
@@ -50,3 +53,33 @@ def test_warmups_are_counted():
     script = Scripted(1)
     script.timer.warm(7)
     assert len(script.events) == 7
+
+
+def test_page_faults_in_the_timed_calls_are_counted():
+    def allocate():
+        with mmap.mmap(-1, 64 * mmap.PAGESIZE) as pages:
+            pages[:: mmap.PAGESIZE] = bytes(64)
+
+    taken = CpuTimer(allocate, tuple(os.sched_getaffinity(0)), None).slice()
+    assert taken.faults >= 64 * taken.calls * len(taken.ms)
+
+
+@pytest.mark.skipif(not os.path.exists("/proc/self/schedstat"), reason="the kernel keeps no waits")
+def test_another_process_on_the_cpu_shows_as_waiting():
+    allowed = os.sched_getaffinity(0)
+    try:
+        os.sched_setaffinity(0, [min(allowed)])
+        with subprocess.Popen(
+            "cat", stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0
+        ) as cat:
+            os.set_blocking(cat.stdout.fileno(), False)
+
+            def share_the_cpu():
+                """Never sleeps, and cannot end until the other process has had the CPU."""
+                cat.stdin.write(b"x")
+                while not cat.stdout.read(1):
+                    os.sched_yield()
+
+            assert CpuTimer(share_the_cpu, (min(allowed),), None).slice().waited_ms > 0
+    finally:
+        Threads(tuple(allowed))
