@@ -87,7 +87,8 @@ class Calls:
         if name not in ("index_select", "gather"):
             arguments.append(self.data(self.spoilt(picked)))
         if name == "scatter_reduce":
-            arguments += [rng.choice(["sum", "prod", "mean", "amax", "amin"]), rng.random() < 0.5]
+            ordered = ["amax", "amin"] * (self.may_break or not self.dtype.is_complex)
+            arguments += [rng.choice(["sum", "prod", "mean", *ordered]), rng.random() < 0.5]
         return arguments
 
     def advanced(self, name, input):

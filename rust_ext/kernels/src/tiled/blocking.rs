@@ -31,25 +31,6 @@ impl Blocking {
         footprints: [usize; 3],
         machine: &Machine,
     ) -> Self {
-        let roles = |count: usize| [0, 1, 2].map(|k| role(&axes[..count], k, size, flipped[k]));
-        let row_axes = (1..axes.len())
-            .find(|&count| {
-                let (bytes, now) = (points(&axes[..count]) * size, roles(count));
-                let packs = now.contains(&Role::Packed);
-                let repeats = (0..3).any(|k| now[k] == Role::Packed && axes[count].strides[k] == 0);
-                let free = roles(count + 1) == now && !repeats;
-                bytes
-                    >= if free {
-                        knob("LONG_ROW", 2048)
-                    } else if packs {
-                        knob("PACKED_ROW", 256)
-                    } else {
-                        knob("SHORT_ROW", 128)
-                    }
-            })
-            .unwrap_or(axes.len());
-        let roles = roles(row_axes);
-
         let small = knob("SMALL_TILE", 16384).min(machine.l2 / 8);
         let budget =
             (points(axes) * size / knob("TILES", 32)).clamp(small, knob("TILE", machine.l2 / 8));
@@ -75,6 +56,26 @@ impl Blocking {
             blocks[k] =
                 even_block(axis.extent, blocks[k] * room.max(1), LINE / size).max(blocks[k]);
         }
+
+        let roles = |count: usize| [0, 1, 2].map(|k| role(&axes[..count], k, size, flipped[k]));
+        let row_axes = (1..axes.len())
+            .find(|&count| {
+                let (bytes, now) = (points(&axes[..count]) * size, roles(count));
+                let packs = now.contains(&Role::Packed);
+                let repeats = (0..3).any(|k| now[k] == Role::Packed && axes[count].strides[k] == 0);
+                let free = roles(count + 1) == now && !repeats;
+                blocks[count - 1] < axes[count - 1].extent
+                    || bytes
+                        >= if free {
+                            knob("LONG_ROW", 2048)
+                        } else if packs {
+                            knob("PACKED_ROW", 256)
+                        } else {
+                            knob("SHORT_ROW", 128)
+                        }
+            })
+            .unwrap_or(axes.len());
+        let roles = roles(row_axes);
 
         let costly = |&k: &usize| roles[k] == Role::Packed || footprints[k] > machine.l2 / 2;
         let broadcast =

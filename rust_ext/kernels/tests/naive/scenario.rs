@@ -35,14 +35,22 @@ struct Maker {
     varying: Vec<bool>,
     /// Whether one index is still to be made out of range.
     spoil: bool,
+    /// Whether values must give one result in any order of updates.
+    exact: bool,
     memory: Vec<Buffer>,
 }
 
 impl Scenario {
     pub fn new(kind: Kind, rng: TestRng) -> Self {
         use DType::*;
-        let mut make =
-            Maker { rng, shape: Vec::new(), varying: Vec::new(), spoil: false, memory: Vec::new() };
+        let mut make = Maker {
+            rng,
+            shape: Vec::new(),
+            varying: Vec::new(),
+            spoil: false,
+            exact: false,
+            memory: Vec::new(),
+        };
         make.choose_shape();
         make.spoil = make.one_in(12);
         let dtype = make.pick(&[F16, Bf16, F32, F64, C64, C128, I32, I64]);
@@ -56,6 +64,9 @@ impl Scenario {
             Kind::Fused => make.pick(&[Combine::Set, Combine::Add]),
         };
         let indexed = kind == Kind::Write || (kind == Kind::Fused && !make.one_in(3));
+        // Updates keep their order along one axis; a plan may nest several as it likes.
+        make.exact = indexed && make.varying.iter().filter(|&&varies| varies).count() > 1;
+        let combine = if make.exact && combine == Combine::Set { Combine::Add } else { combine };
         let target = Access { flip: Flip::default(), ..make.access(dtype, indexed, false) };
         let count =
             if matches!(kind, Kind::Plain | Kind::Fused) && !make.one_in(5) { 2 } else { 1 };
@@ -168,6 +179,7 @@ impl Maker {
         while bytes.len() < length.min(4099) * dtype.size() {
             let unit = self.pick(&[[1f32, 0.], [-1., 0.], [0., 1.], [0., -1.]]);
             let real = if self.one_in(500) { f64::NAN } else { self.rng.random_range(-2.0..2.0) };
+            let real = if self.exact { real.signum() } else { real };
             match dtype {
                 DType::F16 => bytes.extend(f16::from_f64(real).to_le_bytes()),
                 DType::Bf16 => bytes.extend(bf16::from_f64(real).to_le_bytes()),
