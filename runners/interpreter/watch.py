@@ -77,6 +77,8 @@ class _Watch:
             options = replace(_BUILDER.options, debug=True, sanitize_overflow=False)
             replaced |= {"set_grid_idx": self._next_program, "create_assert": self._assert}
             stack.enter_context(patch.multiple(_BUILDER, options=options, **replaced))
+            # Triton 3.6 has no bf16 constants at all.
+            stack.enter_context(patch.object(_BUILDER, "get_bf16", _bf16_constant, create=True))
             patch_language = _once_a_module(interpreter._patch_lang)
             stack.enter_context(patch.object(interpreter, "_patch_lang", patch_language))
             yield
@@ -119,6 +121,10 @@ class _Watch:
 
     def _compute(self, first: Any, *_: Any) -> None:
         self.computed_bf16 |= first.dtype.scalar == tl.bfloat16
+
+
+def _bf16_constant(value: float) -> Any:
+    return _BUILDER.create_fp_trunc(_BUILDER.get_fp32(value), tl.bfloat16)
 
 
 def _preceded(method: Callable[..., Any], hook: Callable[..., None]) -> Callable[..., Any]:

@@ -35,6 +35,18 @@ def add_histogram(base, first, step, offsets, mask, value, bins: tl.constexpr):
 
 
 @triton.jit
+def add_paired(base, offsets, mask, part, span):
+    """The hardware adds half-precision numbers in aligned pairs, and loops to add a single one.
+    So each goes with a -0.0 for its neighbour, which leaves that as it is."""
+    whole = (offsets | 1) < span
+    nothing = tl.full(part.shape, -(2**31), tl.int32).to(tl.float32, bitcast=True)
+    part, second = widen(part), offsets & 1 == 1
+    pair = (tl.where(second, nothing, part), tl.where(second, part, nothing))
+    _add(base, offsets >> 1, mask & whole, pair)
+    _add(base, offsets, mask & ~whole, (part,))
+
+
+@triton.jit
 def _add(base, offsets, mask, value):
     pointers, mask = addresses(base, offsets, mask, len(value) == 2)
     tl.atomic_add(pointers, packed(value), mask, sem="relaxed")

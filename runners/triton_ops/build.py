@@ -48,11 +48,12 @@ class Variant(NamedTuple):
 def variant_of(plan: Plan, slots: Sequence[Layout]) -> Variant:
     vector = plan.vector.value
     constants = []
-    # Every tensor is aligned to its element, which is what keeps a complex number in one piece.
-    alignments: list[tuple[Path, int]] = [
-        ((0, slot), VECTOR_BYTES if layout.aligned and vector > 1 else DTYPES[layout.dtype].size)
-        for slot, layout in enumerate(slots)
-    ]
+    alignments: list[tuple[Path, int]] = []
+    for slot, layout in enumerate(slots):
+        in_vectors = vector > 1 or (plan.paired and plan.target.walk.slot == slot)
+        # Every tensor is aligned to its element, which keeps a complex number in one piece.
+        known = VECTOR_BYTES if layout.aligned and in_vectors else DTYPES[layout.dtype].size
+        alignments.append(((0, slot), known))
     for path, name, leaf in _leaves(plan, (1,)):
         if isinstance(leaf, tl.constexpr):
             constants.append((path, leaf.value))

@@ -9,7 +9,7 @@ import triton
 import triton.language as tl
 
 from runners.triton_ops.arithmetic import combined, product, signed
-from runners.triton_ops.atomics import add_histogram, combine_shared
+from runners.triton_ops.atomics import add_histogram, add_paired, combine_shared
 from runners.triton_ops.memory import along, divide, follow, load, locate, prefetch, store
 
 
@@ -90,6 +90,8 @@ def _read(pointers, factor, levels, inside, wide: tl.constexpr):
 def _write(base, offsets, mask, value, plan):
     if plan.combine == "set":
         store(base, offsets, mask, value)
+    elif plan.paired:
+        add_paired(base, offsets, mask, value[0], plan.span)
     elif plan.shared:
         combine_shared(base, offsets, mask, value, plan.combine, plan.target.is_complex)
     else:

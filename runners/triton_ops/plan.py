@@ -94,6 +94,9 @@ class Plan(NamedTuple):
     combine: tl.constexpr
     shared: tl.constexpr
     """Whether two points may have the same target, so that combining needs atomics."""
+    paired: tl.constexpr
+    """Whether 16-bit atomics take in a neighbour, out of the target's `span` elements."""
+    span: int
     indexed: tl.constexpr
     wide: tl.constexpr
     """Whether offsets need 64 bits."""
@@ -114,7 +117,8 @@ class Plan(NamedTuple):
 def plans(program: Program) -> Iterator[Plan]:
     """The plan of each launch that the program takes."""
     for step in program.passes:
-        for piece in pieces(step):
+        target, *factors = map(_tamed, (step.target, *step.factors))
+        for piece in pieces(step._replace(target=target, factors=tuple(factors))):
             yield _Planner(piece, program.slots).plan()
 
 
@@ -144,6 +148,8 @@ class _Planner:
             tuple(map(self._operand, factors)),
             combine=tl.constexpr(step.combine),
             shared=tl.constexpr(bool(step.target.lookups) or 0 in step.target.strides),
+            paired=tl.constexpr(self._is_paired()),
+            span=self.slots[step.target.slot].span,
             indexed=tl.constexpr(bool(lookups_of(step))),
             wide=tl.constexpr(self._is_wide()),
             ragged=tl.constexpr(not others and first.tiles > 1 and first.count % self.vector > 0),
@@ -204,6 +210,17 @@ class _Planner:
             return _PREFETCH_SCATTERED
         return LINE_BYTES // self.size if self.step.combine == "add" else 0
 
+    def _is_paired(self) -> bool:
+        step, layout = self.step, self.slots[self.step.target.slot]
+        if self.size != 2 or step.combine != "add" or not step.target.lookups:
+            return False
+        in_vectors = self.vector > 1 and any(
+            step.target.strides[axis] == 1 and step.shape[axis] % 2 == 0
+            for axis in self.tiling.groups[-1].axes[:1]
+        )
+        # Only in a target with no gaps is every neighbour its own.
+        return not in_vectors and layout.aligned and layout.numel == layout.span
+
     def _is_wide(self) -> bool:
         lookups = lookups_of(self.step)
         spans = [self.slots[access.slot].span for access in (self.step.target, *self.step.factors)]
@@ -218,6 +235,15 @@ def divisor(value: int, vector: int = 1) -> Divisor:
     value //= grain
     shift = 31 + (value - 1).bit_length()
     return Divisor(tl.constexpr(grain), -(-(1 << shift) // value), shift)
+
+
+def _tamed(access: Access) -> Access:
+    """An indexed axis of size 1 may have any stride, however large; here it becomes 1."""
+    lookups = (
+        lookup._replace(digits=tuple((n, stride if n > 1 else 1) for n, stride in lookup.digits))
+        for lookup in access.lookups
+    )
+    return access._replace(lookups=tuple(lookups))
 
 
 def _changes(axes: Sequence[tuple[int, int]]) -> Iterator[tuple[int, int]]:

@@ -146,9 +146,17 @@ _BUILDERS: dict[str, tuple[Callable, tuple[str, ...]]] = {
         ("f16", "c64", "c128"),
     ),
     "add_rows": (_call("index_add_", lambda v: (v(9, 24), 0, _index(9, 30), v(30, 24))), _EVERY),
+    "add_odd_rows": (
+        _call("index_add_", lambda v: (v(9, 13), 0, torch.arange(30) % 9, v(30, 13))),
+        ("f16", "bf16"),
+    ),
     "histogram": (
         _call("index_add_", lambda v: (v(2, 17), 1, _index(17, 600), v(2, 600))),
         ("f16", "f32", "c64", "i64"),
+    ),
+    "one_bin": (
+        _call("index_add_", lambda v: (v(1).as_strided([1], [2**40]), 0, _index(1, 600), v(600))),
+        ("f32",),
     ),
     "fused_chain": (fused_chain, ("f32", "c64")),
     "column_sums": (column_sums, ("f32",)),

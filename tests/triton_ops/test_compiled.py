@@ -63,6 +63,12 @@ def test_rows_of_a_large_table_are_prefetched_and_added_in_whole_vectors():
     assert instructions(kernel, "atom|red")
 
 
+@pytest.mark.parametrize("width", [1, 13, 101])
+def test_half_precision_rows_of_odd_width_are_added_in_pairs(width):
+    (kernel,) = compiled(rows("index_add_", "bf16", width))
+    assert any(name.endswith(("bf16x2", "v2.bf16")) for name in instructions(kernel, "atom|red"))
+
+
 @pytest.mark.parametrize(("dtype", "whole"), [("c64", "v2.b32"), ("c128", "v2.b64")])
 @pytest.mark.parametrize(("count", "width"), [(2, 1), (10**5, 1), (3, 3), (10**4, 64)])
 def test_a_complex_number_is_written_by_one_instruction(dtype, whole, count, width):
