@@ -5,7 +5,6 @@ import subprocess
 import time
 from collections.abc import Callable
 from functools import cache, partial
-from statistics import median
 
 import torch
 
@@ -18,8 +17,8 @@ _LONGEST_HOLD_CYCLES = 16 * _HOLD_CYCLES
 # Replacement in L2 is not strictly oldest-first, so one cache's worth would leave lines behind.
 _FLUSH_FACTOR = 4
 # Few enough calls that the driver's launch queue never fills and blocks the host.
-_LAUNCH_BLOCK = 20
-_LAUNCH_BLOCKS = 7
+_LAUNCH_BLOCK = 10
+_LAUNCH_BLOCKS = 25
 
 _SLOWDOWNS = {
     "sw_power_cap": "its power cap",
@@ -36,7 +35,7 @@ def sample(call: Call, count: int, cold: bool) -> list[float]:
     cost stays out. With `cold`, L2 is first flushed by reading: writing would leave dirty lines,
     and the call would pay for their write-back.
     """
-    pairs = []
+    pairs: list[tuple[torch.cuda.Event, torch.cuda.Event]] = []
     hold = _HOLD_CYCLES
     while len(pairs) < count:
         start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
@@ -65,7 +64,8 @@ def launch_us(call: Call) -> float:
             call()
         costs.append((time.perf_counter() - began) / _LAUNCH_BLOCK * 1e6)
     torch.cuda.synchronize()
-    return median(costs)
+    # Other load on the host only ever adds time, and it comes in bursts longer than a block.
+    return min(costs)
 
 
 def limit_calls(read_bytes: int, written_bytes: int) -> list[Call]:

@@ -71,7 +71,9 @@ class _Watch:
             **dict.fromkeys(_CASTS, self._cast),
             **dict.fromkeys(_ARITHMETIC, self._compute),
         }
-        replaced = {name: _preceded(getattr(_BUILDER, name), hook) for name, hook in before.items()}
+        replaced: dict[str, Any] = {
+            name: _preceded(getattr(_BUILDER, name), hook) for name, hook in before.items()
+        }
         with ExitStack() as stack:
             # The interpreter ignores device_assert unless `debug` is set.
             options = replace(_BUILDER.options, debug=True, sanitize_overflow=False)

@@ -107,4 +107,4 @@ def _types(node: Any, name: str, wide: bool) -> Any:
         return "constexpr"
     if name in Divisor._fields:
         return "u32"
-    return "i64" if wide and name not in ("count", "tiles") else "i32"
+    return "i64" if wide and name not in ("points", "tiles") else "i32"

@@ -26,7 +26,7 @@ def run_pass(pointers, plan):
             tile -= remaining * plan.dimensions[i].tiles
         passed = _levels(plan.dimensions[i], tile, rank)
         levels = (passed,) + levels  # noqa: RUF005 (Triton cannot unpack into a tuple)
-        inside = (passed[0] < plan.dimensions[i].count,) + inside  # noqa: RUF005
+        inside = (passed[0] < plan.dimensions[i].points,) + inside  # noqa: RUF005
 
     if plan.ragged:
         # A mask that can change inside a vector forbids vectors, so only the last tile gets one.

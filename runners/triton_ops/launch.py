@@ -30,9 +30,10 @@ def _direct(launches: list[Plan], slots: Sequence[Layout]) -> Launch:
     current_stream = torch._C._cuda_getCurrentRawStream
 
     def load(device: int) -> list[tuple[Any, ...]]:
+        kernels = [_loaded(variant_of(plan, slots), device) for plan in launches]
         by_device[device] = [
-            (*_loaded(variant_of(plan, slots), device), plan.programs, numbers_of(plan))
-            for plan in launches
+            (kernel.run, plan.programs, kernel.function, kernel.packed_metadata, numbers_of(plan))
+            for kernel, plan in zip(kernels, launches, strict=True)
         ]
         return by_device[device]
 
@@ -42,21 +43,22 @@ def _direct(launches: list[Plan], slots: Sequence[Layout]) -> Launch:
             with torch.cuda.device(device):
                 return launch(tensors)
         stream = current_stream(device)
-        for run, kernel, programs, numbers in by_device.get(device) or load(device):
-            where = (programs, 1, 1, stream, kernel.function, kernel.packed_metadata)
-            run(*where, None, None, None, *map(address, tensors), *numbers)  # None: no hooks
+        pointers = (*map(address, tensors),)
+        for run, programs, function, metadata, numbers in by_device.get(device) or load(device):
+            # The three Nones are for profilers' hooks.
+            run(programs, 1, 1, stream, function, metadata, None, None, None, *pointers, *numbers)
         return None
 
     return launch
 
 
 @cache
-def _loaded(variant: Variant, device: int) -> tuple[Any, Any]:
-    """A launcher and its kernel, loaded on `device`, which must be the current one."""
+def _loaded(variant: Variant, device: int) -> Any:
+    """The kernel for `device`, the current one. Triton unloads a kernel that nothing refers to."""
     kernel = build(variant)
     # The kernel's own launcher would take the plan apart on every call, which doubles its cost.
     kernel.src = SimpleNamespace(signature=dict(enumerate(variant.parameters)))
-    return kernel.run, kernel
+    return kernel
 
 
 def _interpreted(launches: list[Plan]) -> Launch:

@@ -42,7 +42,7 @@ class Dimension(NamedTuple):
     place: tl.constexpr
     """Its position in the shape of the tile."""
     block: tl.constexpr
-    count: int
+    points: int
     tiles: int
     by_tiles: Divisor
     levels: tuple[Divisor, ...]
@@ -152,7 +152,7 @@ class _Planner:
             span=self.slots[step.target.slot].span,
             indexed=tl.constexpr(bool(lookups_of(step))),
             wide=tl.constexpr(self._is_wide()),
-            ragged=tl.constexpr(not others and first.tiles > 1 and first.count % self.vector > 0),
+            ragged=tl.constexpr(not others and first.tiles > 1 and first.points % self.vector > 0),
             bins=tl.constexpr(self.tiling.bins),
             prefetch=tl.constexpr(self._prefetch()),
             vector=tl.constexpr(self.vector),
