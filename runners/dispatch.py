@@ -11,6 +11,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch._C._dynamo.guards import TensorGuards
 
 from runners._native import Dispatcher, Kernel
 from runners.layout import Layout
@@ -33,6 +34,8 @@ class Prepared:
     program: Program
     names: list[str]
     launch: Launch | Kernel
+    guard: Callable[..., bool]
+    """Whether tensors are like the first ones, in their flags too: quicker than asking each."""
     extras: list[Tensor | Callable[[], Tensor]]
     """For each extra slot, its constant or what allocates it."""
 
@@ -68,7 +71,8 @@ class Kernels:
     def __init__(self, compile: Callable[[Program], Launch | Kernel], device_type: str) -> None:
         self._compile = compile
         self._device_type = device_type
-        self._call: Callable[..., Tensor] = Dispatcher(self._prepare_op)
+        self._call = Dispatcher(self._prepare_op)
+        self.mul = self._call.mul
 
     def bind(self, program: Program) -> Callable[..., Tensor]:
         """A function that runs `program` on tensors with the layouts of its arguments."""
@@ -123,10 +127,8 @@ class Kernels:
                 extras.append(partial(torch.empty_strided, layout.shape, layout.strides, **options))
             else:
                 extras.append(torch.full((), constant, **options))
-        return Prepared(program, list(named), self._compile(program), extras)
-
-    def mul(self, lhs: Tensor, rhs: Tensor, *, out: Tensor | None = None) -> Tensor:
-        return self._call("mul", lhs, rhs, out)
+        guards = TensorGuards(*named.values(), dynamic_dims_sizes=None, dynamic_dims_strides=None)
+        return Prepared(program, list(named), self._compile(program), guards.check, extras)
 
     def index_select(
         self, input: Tensor, dim: int, index: Tensor, *, out: Tensor | None = None

@@ -4,8 +4,8 @@ use std::sync::{Arc, Mutex};
 
 use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
-use pyo3::types::{PyInt, PyList, PyString, PyTuple};
-use pyo3::{PyTraverseError, PyVisit};
+use pyo3::types::{PyInt, PyList, PyNone, PyString, PyTuple};
+use pyo3::{PyTraverseError, PyVisit, intern};
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
@@ -22,12 +22,14 @@ enum Tag {
     Text,
     None,
     List,
+    Flags,
 }
 
 /// A `runners.dispatch.Prepared`.
 struct Entry {
     prepared: Py<PyAny>,
     launch: Py<PyAny>,
+    guard: Py<PyAny>,
     extras: Vec<Py<PyAny>>,
     result: usize,
 }
@@ -40,7 +42,7 @@ pub struct Dispatcher {
 
 #[derive(Default)]
 struct Arguments<'py> {
-    /// Everything about them but addresses and contents.
+    /// Everything about them but addresses, contents and the tensors' flags.
     key: SmallVec<[i64; 128]>,
     tensors: SmallVec<[Bound<'py, PyAny>; 8]>,
     addresses: SmallVec<[*mut u8; 8]>,
@@ -56,17 +58,41 @@ impl Dispatcher {
 
     #[pyo3(signature = (*arguments))]
     fn __call__<'py>(&self, arguments: &Bound<'py, PyTuple>) -> PyResult<Bound<'py, PyAny>> {
-        let py = arguments.py();
+        self.dispatch(arguments.py(), &arguments.iter_borrowed().collect::<SmallVec<[_; 8]>>())
+    }
+
+    /// `self("mul", lhs, rhs, out)`. A Python wrapper would add a tenth to a small product.
+    #[pyo3(signature = (lhs, rhs, *, out = None))]
+    fn mul<'py>(
+        &self,
+        lhs: &Bound<'py, PyAny>,
+        rhs: &Bound<'py, PyAny>,
+        out: Option<&Bound<'py, PyAny>>,
+    ) -> PyResult<Bound<'py, PyAny>> {
+        let py = lhs.py();
+        let (name, none) = (intern!(py, "mul").as_any(), PyNone::get(py));
+        self.dispatch(py, &[name, lhs, rhs, out.unwrap_or(none.as_any())].map(Bound::as_borrowed))
+    }
+
+    fn __traverse__(&self, visit: PyVisit) -> Result<(), PyTraverseError> {
+        visit.call(&self.prepare)
+    }
+}
+
+impl Dispatcher {
+    fn dispatch<'py>(
+        &self,
+        py: Python<'py>,
+        arguments: &[Borrowed<'_, 'py, PyAny>],
+    ) -> PyResult<Bound<'py, PyAny>> {
         let torch = Torch::get(py)?;
         let mut call = Arguments::default();
-        if let Err(error) =
-            arguments.iter_borrowed().try_for_each(|item| call.add(torch, &item, true))
-        {
+        if let Err(error) = arguments.iter().try_for_each(|item| call.add(torch, item, true)) {
             // `prepare` knows the operands' names, so its refusal is the clearer one.
-            self.prepare.call1(py, arguments)?;
+            self.prepare.call1(py, PyTuple::new(py, arguments)?)?;
             return Err(error);
         }
-        let entry = self.entry(&call.key, arguments)?;
+        let entry = self.entry(py, torch, &mut call, arguments)?;
 
         if let Some(written) = call.tensors.get(entry.result) {
             let range = |slot: usize| {
@@ -96,20 +122,34 @@ impl Dispatcher {
         Ok(call.tensors.swap_remove(entry.result))
     }
 
-    fn __traverse__(&self, visit: PyVisit) -> Result<(), PyTraverseError> {
-        visit.call(&self.prepare)
-    }
-}
-
-impl Dispatcher {
-    fn entry(&self, key: &[i64], arguments: &Bound<PyTuple>) -> PyResult<Arc<Entry>> {
+    fn entry<'py>(
+        &self,
+        py: Python<'py>,
+        torch: &Torch,
+        call: &mut Arguments<'py>,
+        arguments: &[Borrowed<'_, 'py, PyAny>],
+    ) -> PyResult<Arc<Entry>> {
         // No Python code may run under the lock: it could switch to a thread that waits for it.
         let cache = || self.cache.lock().expect("nothing panics under this lock");
-        if let Some(entry) = cache().get(key) {
-            return Ok(entry.clone());
+        let find = |key: &[i64]| cache().get(key).cloned();
+        // The bare key is that of tensors with no flag set, which its guard confirms in one call.
+        if let Some(entry) = find(&call.key)
+            && entry.guard.bind(py).call1(PyTuple::new(py, &call.tensors)?)?.is_truthy()?
+        {
+            return Ok(entry);
         }
-        let prepared = self.prepare.bind(arguments.py()).call1(arguments)?;
+        let flags = call.tensors.iter().map(|tensor| torch.flags(tensor));
+        let flags = flags.collect::<PyResult<SmallVec<[i64; 8]>>>()?;
+        if flags.iter().any(|&set| set != 0) {
+            call.key.push(Tag::Flags as i64);
+            call.key.extend(flags);
+        }
+        if let Some(entry) = find(&call.key) {
+            return Ok(entry);
+        }
+        let prepared = self.prepare.bind(py).call1(PyTuple::new(py, arguments)?)?;
         let entry = Arc::new(Entry {
+            guard: prepared.getattr("guard")?.unbind(),
             launch: prepared.getattr("launch")?.unbind(),
             extras: prepared.getattr("extras")?.extract()?,
             result: prepared.getattr("program")?.getattr("result")?.extract()?,
@@ -117,7 +157,7 @@ impl Dispatcher {
         });
         let mut cache = cache();
         let dropped = (cache.len() >= CACHE_ENTRIES).then(|| std::mem::take(&mut *cache));
-        let replaced = cache.insert(key.to_vec(), entry.clone());
+        let replaced = cache.insert(call.key.to_vec(), entry.clone());
         drop((cache, dropped, replaced));
         Ok(entry)
     }
@@ -144,7 +184,6 @@ impl<'py> Arguments<'py> {
             ]);
             self.key.extend_from_slice(shape);
             self.key.extend_from_slice(strides);
-            self.key.push(torch.flags(item, view.is_complex())?);
             self.tensors.push(item.clone());
             self.addresses.push(address);
             self.spans.push(span);

@@ -83,12 +83,13 @@ impl Torch {
     }
 
     /// What DLPack drops: whether the tensor requires grad, and its negative and conjugate bits.
-    pub fn flags(&self, tensor: &Bound<PyAny>, complex: bool) -> PyResult<i64> {
+    pub fn flags(&self, tensor: &Bound<PyAny>) -> PyResult<i64> {
         let py = tensor.py();
         let asks = |method: &Py<PyAny>| method.bind(py).call1((tensor,))?.is_truthy();
         let grad = tensor.getattr(intern!(py, "requires_grad"))?.is_truthy()?;
-        let conj = complex && asks(&self.is_conj)?;
-        Ok(i64::from(grad) | i64::from(asks(&self.is_neg)?) << 1 | i64::from(conj) << 2)
+        Ok(i64::from(grad)
+            | i64::from(asks(&self.is_neg)?) << 1
+            | i64::from(asks(&self.is_conj)?) << 2)
     }
 
     /// Tells autograd of a write, so that it refuses to differentiate through the old values.

@@ -2,7 +2,7 @@
 
 pub const LINE: usize = 64;
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Axis {
     pub extent: usize,
     pub strides: Vec<isize>,
@@ -22,6 +22,12 @@ impl Axis {
         let strides: Vec<_> = self.strides.iter().map(|s| s * block as isize).collect();
         Self::new(self.extent.div_ceil(block), strides)
     }
+}
+
+/// `[0, 1, 2].map(value)`, for the target and two factors. `map` itself is not always inlined.
+#[inline(always)]
+pub fn each<T>(mut value: impl FnMut(usize) -> T) -> [T; 3] {
+    [value(0), value(1), value(2)]
 }
 
 pub fn points(axes: &[Axis]) -> usize {

@@ -61,11 +61,11 @@ macro_rules! family {
         |count| x / count as $type,
         |flip| if flip.neg { -x } else { x }
     );)*};
-    (half $($type:ty => $dtype:ident),*) => {$(element!(
+    (half $($type:ty => $dtype:ident, $widen:path, $narrow:path);*) => {$(element!(
         $type,
         $dtype,
-        |x, op, y| Self::from_f32(x.to_f32().apply(op, y.to_f32())),
-        |count| Self::from_f32(x.to_f32().divide(count)),
+        |x, op, y| $narrow($widen(x).apply(op, $widen(y))),
+        |count| $narrow($widen(x).divide(count)),
         |flip| if flip.neg { -x } else { x }
     );)*};
     (complex $($type:ty => $dtype:ident),*) => {$(element!(
@@ -94,9 +94,22 @@ macro_rules! family {
 }
 
 family!(float f32 => F32, f64 => F64);
-family!(half f16 => F16, bf16 => Bf16);
+family!(half f16 => F16, f16::to_f32, f16::from_f32; bf16 => Bf16, widen_bf16, narrow_bf16);
 family!(complex Complex32 => C64, Complex64 => C128);
 family!(int i32 => I32, i64 => I64);
+
+#[inline(always)]
+fn widen_bf16(value: bf16) -> f32 {
+    f32::from_bits(u32::from(value.to_bits()) << 16)
+}
+
+/// Rounds to nearest even without the branches of `bf16::from_f32`, which random data mispredicts.
+/// A NaN made from bf16s has an empty low half, so rounding cannot carry it into infinity.
+#[inline(always)]
+fn narrow_bf16(value: f32) -> bf16 {
+    let bits = value.to_bits();
+    bf16::from_bits((bits.wrapping_add(0x7fff + (bits >> 16 & 1)) >> 16) as u16)
+}
 
 /// Evaluates `$body` with `$T` as the Rust type of a [`DType`].
 #[macro_export]

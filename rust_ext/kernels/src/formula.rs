@@ -1,5 +1,6 @@
 //! What a pass computes at one point, as a type, so that each kernel is compiled for it.
 
+use crate::axes::each;
 use crate::element::{Arith, Element};
 use crate::{Combine, DType, Flip, Level, Pass};
 
@@ -37,7 +38,7 @@ pub trait Formula {
     /// `at` holds the addresses of a target element and of its factors.
     #[inline(always)]
     unsafe fn point<T: Element>(at: [*mut u8; 3], flips: [Flip; 2]) {
-        let [target, a, b] = at.map(|address| address.cast::<T>());
+        let [target, a, b] = each(|k| at[k].cast::<T>());
         // SAFETY: the caller's promise; a count is the one factor that is not a `T`.
         unsafe {
             if Self::COMBINE == Combine::Divide {

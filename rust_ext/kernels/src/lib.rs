@@ -13,12 +13,14 @@ mod machine;
 mod pack;
 mod pass;
 pub mod pool;
-mod prefetch;
 mod rows;
+mod scalar;
 mod scratch;
 mod simd;
+mod square;
 pub mod stream;
 mod tiled;
+mod writer;
 
 pub use machine::Machine;
 pub use pass::{Access, Combine, DType, Flip, IndexError, Lookup, Pass, Slots};
@@ -61,8 +63,4 @@ impl Plan {
         }
         Ok(())
     }
-}
-
-pub(crate) fn knob(name: &str, default: usize) -> usize {
-    std::env::var(format!("K_{name}")).map_or(default, |v| v.parse().unwrap())
 }

@@ -26,9 +26,10 @@ impl Machine {
     }
 
     /// Whether data of this size is gone from the cache by the time a pass over it ends, so that
-    /// streaming stores cost its next reader nothing.
+    /// streaming stores cost its next reader nothing. On Zen 5 they started to win between half
+    /// and all of L3.
     pub(crate) fn outgrows_cache(&self, footprint: usize) -> bool {
-        footprint > crate::knob("LLC", self.llc * 3 / 4)
+        footprint > self.llc * 3 / 4
     }
 }
 

@@ -3,8 +3,7 @@
 //! Which form is quickest depends on the processor and on the sizes, so callers try them all.
 
 use crate::axes::LINE;
-use crate::prefetch::prefetch;
-use crate::simd::{self, Isa, Job};
+use crate::simd::{self, Isa, Job, prefetch};
 use crate::{Level, Slots, pool};
 
 /// Cached or streaming stores; with or without prefetching; in one piece or as two halves at once.

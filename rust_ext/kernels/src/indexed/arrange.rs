@@ -3,12 +3,15 @@
 use super::FIRST_INDEX;
 use super::index::Index;
 use crate::axes::{Axis, LINE, Runs, arranged, points};
-use crate::{Combine, Machine, Pass, knob};
+use crate::{Combine, Machine, Pass};
 
 /// Rows longer than twice this are cut to it, so that a few wide slices spread over threads.
 const LONGEST_ROW: usize = 16 << 10;
 /// Below this many elements a scalar loop along the row costs more than queueing each of them.
 const SHORTEST_LOOP: usize = 6;
+
+/// From this many bytes on, a row uses its lines and its page walk well wherever it lies.
+const WIDE_ROW: usize = 4 * LINE;
 
 pub struct Operands {
     pub axes: Vec<Axis>,
@@ -100,6 +103,7 @@ impl Operands {
         // Where the table has no slices to follow, follow the operand on the other side.
         let nearest =
             (0..outer.len()).min_by_key(|&k| self.distance(&outer[k], dense)).unwrap_or(0);
+        let narrowest = WIDE_ROW / self.size;
         let turned =
             nearest > 0 && self.looks_up(&outer[0]) && outer[nearest].extent >= SHORTEST_LOOP;
         let row = outer.remove(if turned { nearest } else { 0 });
@@ -110,7 +114,6 @@ impl Operands {
         let own_parts = row.strides[table] != 0 && (turned || self.looks_up(&row));
         let mut block = row.extent;
         if own_parts && slab(block) > machine.l2 / 2 {
-            let narrowest = knob("NARROWEST", 2 * LINE) / self.size;
             let halvings = std::iter::successors(Some(block.next_power_of_two()), |n| Some(n / 2));
             block = halvings
                 .take_while(|&n| n > narrowest)
@@ -120,12 +123,17 @@ impl Operands {
         }
 
         let vector = row.strides[0] == self.size as isize && !self.looks_up(&row);
+        // Lanes do not prefetch single elements, which only a table outside the cache needs.
         let lanes = self.has_lanes
             && row.strides[FIRST_INDEX] == self.indices[0].size() as isize
-            && (own_parts || slab(block) <= knob("LANES", machine.l2 * 2));
+            && (own_parts || slab(block) <= machine.llc / 2);
         if (self.looks_up(&row) && !lanes) || (!vector && row.extent < SHORTEST_LOOP) {
             outer.insert(0, row);
             return whole(single, outer);
+        }
+        if vector && row.extent * self.size >= WIDE_ROW {
+            // Wide rows can be reached in any order, so the other side's stream may as well be whole.
+            outer = arranged(outer, |axis| self.distance(axis, dense));
         }
         if block * self.size > 2 * LONGEST_ROW {
             block = LONGEST_ROW / self.size;

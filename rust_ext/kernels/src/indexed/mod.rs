@@ -8,15 +8,16 @@
 
 mod arrange;
 mod index;
+mod lanes;
 mod run;
-mod scalar;
 
 use crate::axes::{Axis, LINE, Runs, offsets, points};
 use crate::formula::Spec;
 use crate::pass::Origin;
-use crate::{Combine, Flip, Machine, Pass, knob};
+use crate::{Combine, Flip, Machine, Pass};
 use arrange::{Nest, Operands};
 use index::{Check, Index};
+use lanes::{Lanes, Style};
 
 /// Axes have strides for the target and two factors, and from here on for each index tensor.
 const FIRST_INDEX: usize = 3;
@@ -27,6 +28,15 @@ const BATCH_ROWS: usize = 1024;
 const BATCHES: usize = 64;
 /// A batch of less work than this would be mostly bookkeeping.
 const SMALLEST_BATCH: usize = 16 << 10;
+
+/// How far ahead rows are fetched: about a core's bandwidth times the latency of memory, and the
+/// misses that it keeps open. Half or twice as far was no quicker on Zen 5.
+const LEAD_BYTES: usize = 8 << 10;
+const LEAD_ROWS: usize = 64;
+/// Rows up to this long go together when they share indices. Four longer ones crowd L1's sets.
+const SHARED_ROW: usize = 4 << 10;
+/// The updates of each bin, on average, that repay clearing and adding its private copies.
+const UPDATES_PER_BIN: usize = 16;
 
 pub struct Plan {
     /// What must pass before an indexed target is first written.
@@ -54,18 +64,24 @@ struct Part {
     group: usize,
     /// If threads may instead own pieces of the target, the log2 of a piece's bytes.
     piece_bits: Option<u32>,
-    /// The bytes to prefetch of each operand's row; 0 for none.
-    fetch: [usize; 3],
+    stream: bool,
+    /// The operands to prefetch, and how many rows ahead.
+    wanted: [bool; 3],
+    lead: usize,
+    /// The bytes that each operand's row spans.
+    spans: [usize; 3],
     traffic: usize,
 }
 
 enum Kernel {
     /// Contiguous rows, a line at a time.
-    Vector { splat: [bool; 2], stream: bool },
+    Vector { splat: [bool; 2] },
+    /// Copies of contiguous rows of less than a line.
+    Narrow,
     /// Any rows, an element at a time.
     Strided,
     /// Rows with an index of their own for each element. It stands in for the second factor.
-    Lanes { index: Index, stream: bool },
+    Lanes(Lanes),
 }
 
 impl Plan {
@@ -87,9 +103,6 @@ impl Part {
         let (size, row) = (spec.dtype.size(), nest.row.clone());
         let flips =
             [0, 1].map(|k| pass.factors.get(k).map_or(Flip::default(), |factor| factor.flip));
-        let footprints = [0, 1, 2].map(|k| operands.footprint(k));
-        let stream =
-            pass.combine == Combine::Set && machine.outgrows_cache(footprints.iter().sum());
 
         let mut indices = operands.indices.clone();
         indices
@@ -105,43 +118,75 @@ impl Part {
             spans[2] = Runs::of(std::slice::from_ref(&row), index.column, index.size());
             spans[index.operand] =
                 Runs::of(&[row.clone(), index.reach(row.strides.len())], index.operand, size);
-            let stream = stream && index.operand == 1 && row.strides[0] == size as isize;
-            Kernel::Lanes { index, stream }
+            let part = spans[index.operand].footprint();
+            let bins = pass.combine == Combine::Add
+                && row.strides[0] == 0
+                && index.stride() == size as isize;
+            let style = if bins
+                && part <= lanes::BINS
+                && row.extent >= UPDATES_PER_BIN * index.bounds.extent.max(16)
+            {
+                Style::Histogram
+            } else if part.max(row.extent * size) <= SHARED_ROW {
+                Style::Shared
+            } else {
+                Style::Single
+            };
+            Kernel::Lanes(Lanes { index, style })
         } else if pass.combine != Combine::Divide
             && row.extent > 1
             && row.strides[0] == size as isize
             && (0..2).all(|k| [0, size as isize].contains(&row.strides[k + 1]) && !flips[k].any())
         {
-            Kernel::Vector { splat: [1, 2].map(|k| row.strides[k] == 0), stream }
+            let splat = [1, 2].map(|k| row.strides[k] == 0);
+            match (pass.combine, spec.product || splat[0], row.extent * size) {
+                (Combine::Set, false, ..LINE) => Kernel::Narrow,
+                _ => Kernel::Vector { splat },
+            }
         } else {
             Kernel::Strided
         };
 
-        let streams = match kernel {
-            Kernel::Vector { stream, .. } => stream && row.extent * size >= LINE,
-            Kernel::Lanes { stream, .. } => stream,
-            Kernel::Strided => false,
+        let contiguous = match &kernel {
+            Kernel::Vector { .. } => true,
+            Kernel::Lanes(Lanes { index, style }) => {
+                *style == Style::Single && index.operand == 1 && row.strides[0] == size as isize
+            }
+            Kernel::Narrow | Kernel::Strided => false,
         };
-        let fetch = [0, 1, 2].map(|k| {
-            let worthwhile = operands.footprint(columns[k]) > knob("IFAR", machine.l2)
+        let far = machine.outgrows_cache((0..3).map(|k| operands.footprint(k)).sum());
+        let stream = contiguous && pass.combine == Combine::Set && row.extent * size >= LINE && far;
+        let wanted = [0, 1, 2].map(|k| {
+            let looked_up = indices.iter().any(|index| index.operand == k);
+            let step = nest.outer.first().map_or(0, |axis| axis.strides[columns[k]].unsigned_abs());
+            let scattered = looked_up || step > spans[k].bytes + LINE;
+            let slab =
+                step > 0 && matches!(&kernel, Kernel::Lanes(lanes) if lanes.index.operand == k);
+            // A long strided row would be fetched in one burst, and the hardware follows it anyway.
+            let burst = matches!(kernel, Kernel::Strided) && spans[k].bytes > 32 * LINE;
+            let staged = k == 0 && stream && matches!(kernel, Kernel::Lanes(_));
+            operands.footprint(columns[k]) > machine.l2
                 && spans[k].between.is_empty()
                 && spans[k].bytes <= row.extent * LINE
-                && !(k == 0 && streams)
-                && (operands.indices.iter().any(|index| index.operand == k)
-                    || knob("DENSE", 1) == 1)
-                && (indices.iter().any(|index| index.operand == k)
-                    || nest.outer.first().is_some_and(|axis| axis.strides[columns[k]] != 0));
-            if worthwhile { spans[k].bytes } else { 0 }
+                && (scattered || slab || (step > 0 && k > 0 && far))
+                && !(staged || burst || spans[k].bytes > machine.l2 / 2)
         });
+        let spans = spans.map(|span| span.bytes);
+        let widest = (0..3).filter(|&k| wanted[k]).map(|k| spans[k]).fold(LINE, usize::max);
+        let lead = LEAD_BYTES.div_ceil(widest).min(LEAD_ROWS);
+        let lead = if matches!(kernel, Kernel::Lanes(Lanes { style: Style::Shared, .. })) {
+            lead.max(lanes::TOGETHER)
+        } else {
+            lead
+        };
 
         let row_traffic = row.extent * size * (1 + pass.factors.len());
-        let wanted =
+        let rows =
             (points(&nest.outer) / BATCHES).max(SMALLEST_BATCH / row_traffic).clamp(1, BATCH_ROWS);
-        let (batch, grid, last_rows) = batches(&nest.outer, wanted);
+        let (batch, grid, last_rows) = batches(&nest.outer, rows);
         let conflicts = grid.iter().rposition(|axis| axis.strides[0] == 0 && axis.extent > 1);
         // Every thread reads all the indices, which only rows, or misses, repay.
-        let owned =
-            !matches!(kernel, Kernel::Lanes { .. }) && (row.extent * size >= LINE || fetch[0] > 0);
+        let owned = !matches!(kernel, Kernel::Lanes(_)) && (row.extent * size >= LINE || wanted[0]);
         let piece = (operands.reach(0) / 256).clamp(LINE, 64 << 10);
         Self {
             spec,
@@ -160,7 +205,10 @@ impl Part {
             grid,
             last_rows,
             piece_bits: owned.then_some(piece.ilog2()),
-            fetch,
+            stream,
+            wanted,
+            lead,
+            spans,
             // An indexed row costs a whole line, however narrow it is.
             traffic: points(&nest.outer) * row_traffic.max(LINE),
             row,

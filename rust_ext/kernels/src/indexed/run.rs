@@ -1,18 +1,19 @@
 //! Shares a plan's batches among threads, and feeds their rows to its kernel.
 
+use std::mem::MaybeUninit;
 use std::ops::Range;
 
 use super::index::first_error;
-use super::{BATCH_ROWS, Kernel, Part, Plan, scalar};
-use crate::axes::{LINE, coordinates, points};
-use crate::prefetch::Prefetcher;
-use crate::rows::{self, NARROW_LEAD, RowShape, Rows};
+use super::{BATCH_ROWS, Kernel, LEAD_ROWS, Part, Plan};
+use crate::axes::{coordinates, each, points};
+use crate::rows::{self, Ahead, RowShape, Rows};
 use crate::scratch::with_scratch;
-use crate::simd::{self, Isa, Job};
-use crate::{IndexError, Slots, pool};
+use crate::simd::{Isa, Job};
+use crate::writer::{Held, Holding};
+use crate::{IndexError, Slots, pool, scalar};
 
 /// The queue is run once it has a batch's rows, so it never holds two batches' worth.
-const QUEUE_ROWS: usize = 2 * BATCH_ROWS;
+const QUEUE_ROWS: usize = 2 * BATCH_ROWS + LEAD_ROWS;
 
 impl Plan {
     /// # Safety
@@ -26,11 +27,11 @@ impl Plan {
     }
 }
 
-/// The rows that one of several threads runs, when all of them walk every batch.
+/// Some pieces of the target. Whoever has them walks every batch, and runs the rows that land there.
 #[derive(Clone, Copy)]
 struct Share {
-    thread: usize,
-    threads: usize,
+    number: usize,
+    shares: usize,
     piece_bits: u32,
 }
 
@@ -39,7 +40,7 @@ impl Share {
     #[inline(always)]
     fn owns(self, offset: isize) -> bool {
         let hash = ((offset >> self.piece_bits) as u32).wrapping_mul(0x9e37_79b9);
-        (u64::from(hash) * self.threads as u64) >> 32 == self.thread as u64
+        (u64::from(hash) * self.shares as u64) >> 32 == self.number as u64
     }
 }
 
@@ -64,8 +65,8 @@ impl Part {
         // Whole groups are the cheaper way to share, if no thread gets a fifth more than its due.
         let uneven = groups.div_ceil(threads) * threads * 5 > groups * 6;
         first_error(|report| match self.piece_bits.filter(|_| uneven && self.group > 1) {
-            Some(piece_bits) => pool::for_jobs(threads, threads, &|thread| {
-                report(walk(0..batches, Some(Share { thread, threads, piece_bits })));
+            Some(piece_bits) => pool::for_jobs(threads, threads, &|number| {
+                report(walk(0..batches, Some(Share { number, shares: threads, piece_bits })));
             }),
             None => pool::for_ranges(groups, self.traffic, |range| {
                 report(walk(range.start * self.group..range.end * self.group, None));
@@ -75,39 +76,26 @@ impl Part {
 
     /// Runs the kernel on a queue of rows.
     #[inline(never)]
-    unsafe fn compute(&self, rows: Rows) -> Result<(), IndexError> {
+    unsafe fn compute(&self, rows: &Rows, stream: Option<Holding>) -> Result<(), IndexError> {
         let bytes = self.row.extent * self.spec.dtype.size();
-        let wanted = self.fetch.map(|bytes| bytes > 0);
-        let mut ahead = Prefetcher::default();
-        for k in (0..3).filter(|&k| wanted[k]) {
-            ahead.follow(rows.bases[k], rows.offsets[k], self.fetch[k], rows.len() * bytes);
-        }
-        // Lanes touch their part of the table in any order, so they need all of it a row early.
-        let whole_row = if matches!(self.kernel, Kernel::Lanes { .. }) { bytes } else { 0 };
-        ahead.advance((NARROW_LEAD * bytes).min(LEAD).max(whole_row));
         // SAFETY: the rows are resolved from checked indices.
         unsafe {
             match self.kernel {
-                Kernel::Vector { splat, stream } if bytes <= LINE => {
-                    rows::run_narrow(self.spec, rows, RowShape { bytes, splat, stream }, wanted);
+                Kernel::Vector { splat } => {
+                    rows::run(self.spec, rows, RowShape { bytes, splat, stream })
                 }
-                Kernel::Vector { splat, stream } => {
-                    rows::run(self.spec, rows, RowShape { bytes, splat, stream }, &mut ahead);
-                }
+                Kernel::Narrow => scalar::narrow(rows, bytes),
                 Kernel::Strided => {
-                    scalar::strided(self.spec, rows, &self.row, self.flips, wanted, &mut ahead)
+                    scalar::strided(self.spec, rows, &self.row, self.flips, self.spans)
                 }
-                Kernel::Lanes { ref index, stream } => {
-                    scalar::lanes(self.spec, rows, &self.row, index, stream, &mut ahead)?;
+                Kernel::Lanes(ref lanes) => {
+                    lanes.run(self.spec, rows, &self.row, self.spans, stream)?
                 }
             }
         }
         Ok(())
     }
 }
-
-/// How far ahead wide rows are fetched: the bandwidth of a core times the latency of memory.
-const LEAD: usize = 8 << 10;
 
 struct Walk<'a> {
     part: &'a Part,
@@ -122,34 +110,47 @@ impl Job for Walk<'_> {
 
     #[inline(always)]
     unsafe fn run<S: Isa>(mut self) -> Self::Output {
-        let bases = self.part.origins.map(|origin| origin.at(self.slots, 0));
-        let (mut queued, mut outcome) = (0, Ok(()));
-        for batch in self.batches.clone() {
+        let mut held = MaybeUninit::<Held>::uninit();
+        // SAFETY: `held` outlives the walk.
+        let stream = self.part.stream.then(|| unsafe { Holding::new(held.as_mut_ptr().cast(), 1) });
+        // SAFETY: the caller's promise.
+        let outcome = unsafe { self.batches(stream) };
+        if let Some(holding) = stream {
             // SAFETY: the caller's promise.
-            outcome = unsafe { self.enqueue(batch, &mut queued) };
-            if outcome.is_ok()
-                && queued > 0
-                && (queued >= BATCH_ROWS || batch + 1 == self.batches.end)
-            {
-                let offsets = self.queue.each_ref().map(|table| &table[..queued]);
-                // SAFETY: as above.
-                outcome = unsafe { self.part.compute(Rows { bases, offsets }) };
-                queued = 0;
-            }
-            if outcome.is_err() {
-                break;
-            }
-        }
-        if let Kernel::Vector { stream: true, .. } | Kernel::Lanes { stream: true, .. } =
-            self.part.kernel
-        {
-            simd::fence();
+            unsafe { holding.finish(self.part.spec.level) };
         }
         outcome
     }
 }
 
 impl Walk<'_> {
+    #[inline(always)]
+    unsafe fn batches(&mut self, stream: Option<Holding>) -> Result<(), IndexError> {
+        let (part, mut queued) = (self.part, 0);
+        let bases = each(|k| part.origins[k].at(self.slots, 0));
+        let ahead = Ahead { wanted: part.wanted, bases, lead: part.lead };
+        for batch in self.batches.clone() {
+            // SAFETY: the caller's promise.
+            unsafe { self.enqueue(batch, &mut queued)? };
+            // The last rows stay queued: they are what the others prefetch.
+            let count = if batch + 1 == self.batches.end {
+                queued
+            } else if queued >= BATCH_ROWS {
+                queued - part.lead
+            } else {
+                0
+            };
+            if count > 0 {
+                let offsets = each(|k| &self.queue[k][..count + part.lead]);
+                // SAFETY: as above.
+                unsafe { part.compute(&Rows { count, bases, offsets, ahead }, stream)? };
+                self.queue.iter_mut().for_each(|table| table.copy_within(count..queued, 0));
+                queued -= count;
+            }
+        }
+        Ok(())
+    }
+
     #[inline(always)]
     unsafe fn enqueue(&mut self, batch: usize, queued: &mut usize) -> Result<(), IndexError> {
         let part = self.part;
@@ -176,7 +177,7 @@ impl Walk<'_> {
             return Ok(());
         };
         for row in added {
-            let entries = [0, 1, 2].map(|k| self.queue[k][row]);
+            let entries = each(|k| self.queue[k][row]);
             (0..3).for_each(|k| self.queue[k][*queued] = entries[k]);
             *queued += usize::from(share.owns(entries[0]));
         }

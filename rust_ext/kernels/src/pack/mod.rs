@@ -30,8 +30,6 @@ pub struct Mover {
     method: Method,
     /// The offsets at which the method is repeated.
     outer: Vec<[isize; 2]>,
-    /// The bytes that one repeat writes.
-    repeat_bytes: usize,
 }
 
 enum Method {
@@ -55,7 +53,6 @@ type Candidate = (Method, usize, Vec<Axis>);
 impl Mover {
     /// `axes` have the destination's stride, then the source's.
     pub fn new(axes: Vec<Axis>, size: usize, level: Level) -> Self {
-        let bytes = points(&axes) * size;
         let axes = arranged(axes, |axis| axis.strides[TO]);
         let (unit, rest) = match axes.split_first() {
             Some((first, rest)) if first.strides == [size as isize; 2] => {
@@ -69,12 +66,7 @@ impl Mover {
         let (method, _, outer) = (candidates.into_iter().flatten())
             .min_by_key(|(_, cost, outer)| (cost + LOOP_COST) * points(outer))
             .expect("copying always works");
-        let outer = pairs(&outer);
-        Self { level, method, repeat_bytes: bytes / outer.len(), outer }
-    }
-
-    pub fn bytes(&self) -> usize {
-        self.repeat_bytes * self.outer.len()
+        Self { level, method, outer: pairs(&outer) }
     }
 }
 

@@ -2,68 +2,60 @@
 
 use super::{FROM, Method, Mover, TO};
 use crate::axes::{Axis, LINE};
-use crate::prefetch::Prefetcher;
-use crate::simd::{Isa, Job};
-
-/// Shuffles, or small copies, between two reports to the prefetcher.
-const STEP: usize = 32;
+use crate::simd::{Isa, Job, prefetch};
+use crate::square::{Square, transpose};
 
 impl Mover {
+    /// `next` is how far on the next source box is, or 0. Each load prefetches its twin
+    /// there, so the memory stays busy while this box is rearranged.
+    ///
     /// # Safety
     /// Both boxes are valid, and apart.
-    pub unsafe fn run(&self, to: *mut u8, from: *const u8, ahead: &mut Prefetcher) {
+    pub unsafe fn run(&self, to: *mut u8, from: *const u8, next: isize) {
         // SAFETY: the caller's promise.
-        unsafe { self.level.run(Move { mover: self, to, from, ahead }) }
+        unsafe { self.level.run(Move { mover: self, to, from, next }) }
     }
 }
 
-struct Move<'a, 'b> {
+struct Move<'a> {
     mover: &'a Mover,
     to: *mut u8,
     from: *const u8,
-    ahead: &'a mut Prefetcher<'b>,
+    next: isize,
 }
 
-impl Job for Move<'_, '_> {
+impl Job for Move<'_> {
     type Output = ();
 
     #[inline(always)]
     unsafe fn run<S: Isa>(self) {
-        let Self { mover, ahead, .. } = self;
-        let step_bytes = match &mover.method {
-            Method::Shuffle { steps, .. } => mover.repeat_bytes / steps.len().div_ceil(STEP),
-            _ => 0,
-        };
+        let Self { mover, next, .. } = self;
         for offsets in &mover.outer {
             // SAFETY: the plan's offsets stay inside the caller's boxes.
             unsafe {
                 let (to, from) = (self.to.offset(offsets[TO]), self.from.offset(offsets[FROM]));
                 match &mover.method {
                     Method::Copy { unit, along } => match unit {
-                        2 => copy::<2>(to, from, along, ahead),
-                        4 => copy::<4>(to, from, along, ahead),
-                        8 => copy::<8>(to, from, along, ahead),
-                        16 => copy::<16>(to, from, along, ahead),
-                        32 => copy::<32>(to, from, along, ahead),
-                        _ => copy_runs::<S>(to, from, *unit, along, ahead),
+                        2 => copy::<S>(to, from, 2, along, next),
+                        4 => copy::<S>(to, from, 4, along, next),
+                        8 => copy::<S>(to, from, 8, along, next),
+                        16 => copy::<S>(to, from, 16, along, next),
+                        32 => copy::<S>(to, from, 32, along, next),
+                        _ => copy::<S>(to, from, *unit, along, next),
                     },
                     Method::Transpose { unit, rows, columns } => match unit {
-                        2 => transpose::<S, 2, 8>(to, from, rows, columns, ahead),
-                        4 => transpose::<S, 4, 4>(to, from, rows, columns, ahead),
-                        8 => transpose::<S, 8, 2>(to, from, rows, columns, ahead),
-                        _ => transpose::<S, 16, 1>(to, from, rows, columns, ahead),
+                        2 => squares::<S, 2>(to, from, rows, columns, next),
+                        4 => squares::<S, 4>(to, from, rows, columns, next),
+                        8 => squares::<S, 8>(to, from, rows, columns, next),
+                        _ => squares::<S, 16>(to, from, rows, columns, next),
                     },
                     Method::Shuffle { steps, patterns } => {
-                        for group in steps.chunks(STEP) {
-                            ahead.advance(step_bytes);
-                            for step in group {
-                                let pattern = patterns.get_unchecked(step.pattern);
-                                S::shuffle(
-                                    to.offset(step.offsets[TO]),
-                                    from.offset(step.offsets[FROM]),
-                                    pattern,
-                                );
-                            }
+                        let patterns = patterns.as_slice();
+                        for step in steps {
+                            let (to, from) =
+                                (to.offset(step.offsets[TO]), from.offset(step.offsets[FROM]));
+                            prefetch(from.wrapping_offset(next));
+                            S::shuffle(to, from, patterns.get_unchecked(step.pattern));
                         }
                     }
                 }
@@ -73,121 +65,89 @@ impl Job for Move<'_, '_> {
 }
 
 #[inline(always)]
-unsafe fn copy<const UNIT: usize>(
-    mut to: *mut u8,
-    mut from: *const u8,
-    along: &Axis,
-    ahead: &mut Prefetcher,
-) {
-    let (to_stride, from_stride) = (along.strides[TO], along.strides[FROM]);
-    for done in (0..along.extent).step_by(STEP) {
-        let count = STEP.min(along.extent - done);
-        ahead.advance(count * UNIT);
-        for _ in 0..count {
-            // SAFETY: the caller's promise.
-            unsafe { to.copy_from_nonoverlapping(from, UNIT) };
-            (to, from) = (to.wrapping_offset(to_stride), from.wrapping_offset(from_stride));
-        }
-    }
-}
-
-#[inline(always)]
-unsafe fn copy_runs<S: Isa>(
+unsafe fn copy<S: Isa>(
     mut to: *mut u8,
     mut from: *const u8,
     unit: usize,
     along: &Axis,
-    ahead: &mut Prefetcher,
+    next: isize,
 ) {
     let (to_stride, from_stride) = (along.strides[TO], along.strides[FROM]);
     let (whole, tail) = (unit / LINE * LINE, unit % LINE);
-    let mut work = 0;
     for _ in 0..along.extent {
         // SAFETY: the caller's promise.
         unsafe {
             for at in (0..whole).step_by(LINE) {
+                prefetch(from.add(at).wrapping_offset(next));
                 S::store(to.add(at), S::load(from.add(at)));
             }
-            if tail > 0 {
+            prefetch(from.add(unit - 1).wrapping_offset(next));
+            if unit < LINE && unit.is_power_of_two() {
+                to.copy_from_nonoverlapping(from, unit);
+            } else if tail > 0 {
                 S::store_part(to.add(whole), S::load_part(from.add(whole), 0..tail), 0..tail);
             }
         }
         (to, from) = (to.wrapping_offset(to_stride), from.wrapping_offset(from_stride));
-        work += unit;
-        if work >= 4 * LINE {
-            ahead.advance(std::mem::take(&mut work));
-        }
     }
-    ahead.advance(work);
 }
 
-/// Transposes square blocks of whole lines, so that a power-of-two stride, which puts every row
-/// in one cache set, never makes a line load twice. `N` is the elements in 16 bytes.
 #[inline(always)]
-unsafe fn transpose<S: Isa, const UNIT: usize, const N: usize>(
+unsafe fn squares<S: Isa, const UNIT: usize>(
     to: *mut u8,
     from: *const u8,
     rows: &[isize],
     columns: &[isize],
-    ahead: &mut Prefetcher,
+    next: isize,
 ) {
-    let width = 4 * N;
+    let width = LINE / UNIT;
     for (r, rows) in rows.chunks(width).enumerate() {
         for (c, columns) in columns.chunks(width).enumerate() {
-            ahead.advance(rows.len() * columns.len() * UNIT);
-            // SAFETY: the block starts inside both boxes, and `block` keeps to its edges.
+            // SAFETY: the block starts inside both boxes, and keeps to their edges.
             unsafe {
                 let (to, from) = (to.add(r * LINE), from.add(c * LINE));
                 if rows.len() == width && columns.len() == width {
-                    block::<S, UNIT, N, true>(to, from, rows, columns);
+                    transpose::<S>(UNIT, Block::<UNIT, true> { to, from, rows, columns, next });
                 } else {
-                    block::<S, UNIT, N, false>(to, from, rows, columns);
+                    transpose::<S>(UNIT, Block::<UNIT, false> { to, from, rows, columns, next });
                 }
             }
+        }
+        for row in rows {
+            prefetch(from.wrapping_offset(row + next).wrapping_add(columns.len() * UNIT - 1));
         }
     }
 }
 
-#[inline(always)]
-#[allow(clippy::needless_range_loop, reason = "constant indices keep the lines in registers")]
-unsafe fn block<S: Isa, const UNIT: usize, const N: usize, const WHOLE: bool>(
+/// A square of offset tables. Unless `WHOLE`, it repeats its last row and masks the rest.
+struct Block<'a, const UNIT: usize, const WHOLE: bool> {
     to: *mut u8,
     from: *const u8,
-    rows: &[isize],
-    columns: &[isize],
-) {
-    // SAFETY: lines are plain bytes; a partial block repeats its last row and masks the rest.
-    unsafe {
-        let mut groups: [[S::Line; N]; 4] = std::mem::zeroed();
-        for g in 0..4 {
-            let mut lines = groups[g];
-            for k in 0..N {
-                lines[k] = if WHOLE {
-                    S::load(from.offset(*rows.get_unchecked(g * N + k)))
-                } else {
-                    let row = *rows.get_unchecked((g * N + k).min(rows.len() - 1));
-                    S::load_part(from.offset(row), 0..columns.len() * UNIT)
-                };
-            }
-            // log2(N) perfect shuffles transpose the N x N matrix in each 16 bytes.
-            for _ in 0..N.ilog2() {
-                let before = lines;
-                for k in 0..N / 2 {
-                    [lines[2 * k], lines[2 * k + 1]] =
-                        S::interleave::<UNIT>(before[k], before[k + N / 2]);
-                }
-            }
-            groups[g] = lines;
+    rows: &'a [isize],
+    columns: &'a [isize],
+    next: isize,
+}
+
+impl<S: Isa, const UNIT: usize, const WHOLE: bool> Square<S> for Block<'_, UNIT, WHOLE> {
+    #[inline(always)]
+    unsafe fn row(&self, row: usize) -> S::Line {
+        let row = if WHOLE { row } else { row.min(self.rows.len() - 1) };
+        // SAFETY: the row is in the table, and has an element for each column.
+        unsafe {
+            let from = self.from.offset(*self.rows.get_unchecked(row));
+            prefetch(from.wrapping_offset(self.next));
+            if WHOLE { S::load(from) } else { S::load_part(from, 0..self.columns.len() * UNIT) }
         }
-        for k in 0..N {
-            let lines =
-                S::transpose_quarters([groups[0][k], groups[1][k], groups[2][k], groups[3][k]]);
-            for q in 0..4 {
-                if WHOLE {
-                    S::store(to.offset(*columns.get_unchecked(q * N + k)), lines[q]);
-                } else if let Some(column) = columns.get(q * N + k) {
-                    S::store_part(to.offset(*column), lines[q], 0..rows.len() * UNIT);
-                }
+    }
+
+    #[inline(always)]
+    unsafe fn column(&self, column: usize, line: S::Line) {
+        // SAFETY: a column in the table has room for an element of each row.
+        unsafe {
+            if WHOLE {
+                S::store(self.to.offset(*self.columns.get_unchecked(column)), line);
+            } else if let Some(offset) = self.columns.get(column) {
+                S::store_part(self.to.offset(*offset), line, 0..self.rows.len() * UNIT);
             }
         }
     }

@@ -33,6 +33,16 @@ impl Isa for Avx512 {
     type Line = __m512i;
 
     #[inline(always)]
+    unsafe fn splat<T: Element>(from: *const u8) -> __m512i {
+        match size_of::<T>() {
+            2 => _mm512_set1_epi16(*from.cast()),
+            4 => _mm512_set1_epi32(*from.cast()),
+            8 => _mm512_set1_epi64(from.cast::<i64>().read_unaligned()),
+            _ => _mm512_broadcast_i32x4(_mm_loadu_si128(from.cast())),
+        }
+    }
+
+    #[inline(always)]
     unsafe fn stream(to: *mut u8, line: __m512i) {
         _mm512_stream_si512(to.cast(), line);
     }

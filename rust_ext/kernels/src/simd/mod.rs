@@ -10,6 +10,7 @@ use std::ops::Range;
 
 use crate::axes::LINE;
 use crate::element::{Arith, Element};
+pub(crate) use portable::Portable;
 
 /// An instruction set that this processor has: values come only from [`Level::available`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -111,6 +112,52 @@ pub(crate) trait Isa {
         unsafe { to.cast::<Self::Line>().write_unaligned(line) }
     }
 
+    /// A line of copies of one element.
+    #[inline(always)]
+    unsafe fn splat<T: Element>(from: *const u8) -> Self::Line {
+        // SAFETY: the trait's contract, and lines are 64 plain bytes.
+        unsafe {
+            match size_of::<T>() {
+                2 => cast([from.cast::<u16>().read_unaligned(); 32]),
+                4 => cast([from.cast::<u32>().read_unaligned(); 16]),
+                8 => cast([from.cast::<u64>().read_unaligned(); 8]),
+                _ => cast([from.cast::<[u64; 2]>().read_unaligned(); 4]),
+            }
+        }
+    }
+
+    /// A line of elements that are `stride` bytes apart.
+    #[inline(always)]
+    unsafe fn collect<T: Element>(from: *const u8, stride: isize) -> Self::Line {
+        // SAFETY: the trait's contract, and lines are 64 plain bytes.
+        unsafe {
+            if stride == size_of::<T>() as isize {
+                return Self::load(from);
+            }
+            let mut line: Self::Line = std::mem::zeroed();
+            for lane in 0..LINE / size_of::<T>() {
+                let to = (&raw mut line).cast::<u8>().add(lane * size_of::<T>());
+                to.copy_from_nonoverlapping(from.offset(lane as isize * stride), size_of::<T>());
+            }
+            line
+        }
+    }
+
+    /// The reverse of [`Self::collect`].
+    #[inline(always)]
+    unsafe fn spread<T: Element>(to: *mut u8, stride: isize, line: Self::Line) {
+        // SAFETY: the trait's contract.
+        unsafe {
+            if stride == size_of::<T>() as isize {
+                return Self::store(to, line);
+            }
+            for lane in 0..LINE / size_of::<T>() {
+                let from = (&raw const line).cast::<u8>().add(lane * size_of::<T>());
+                to.offset(lane as isize * stride).copy_from_nonoverlapping(from, size_of::<T>());
+            }
+        }
+    }
+
     /// Stores past the cache. `to` is aligned to a line, and [`fence`] must follow.
     #[inline(always)]
     unsafe fn stream(to: *mut u8, line: Self::Line) {
@@ -168,6 +215,28 @@ pub(crate) trait Isa {
     unsafe fn apply<T: Element>(op: Arith, a: Self::Line, b: Self::Line) -> Self::Line {
         // SAFETY: lines are 64 plain bytes.
         unsafe { portable::apply::<T, _>(op, a, b) }
+    }
+}
+
+/// Starts to load a line. Into L1: on Zen 5 that kept more misses in flight than into L2.
+#[inline(always)]
+pub(crate) fn prefetch(address: *const u8) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: a prefetch is a hint, and cannot fault.
+    unsafe {
+        use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
+        _mm_prefetch::<_MM_HINT_T0>(address.cast());
+    }
+    #[cfg(not(target_arch = "x86_64"))]
+    let _ = address;
+}
+
+#[inline(always)]
+pub(crate) fn prefetch_range(start: *const u8, bytes: usize) {
+    let mut line = start.map_addr(|address| address / LINE * LINE);
+    while line < start.wrapping_add(bytes) {
+        prefetch(line);
+        line = line.wrapping_add(LINE);
     }
 }
 

@@ -7,7 +7,7 @@ use super::{Isa, Job};
 use crate::axes::LINE;
 use crate::element::{Arith, Element};
 
-struct Portable;
+pub struct Portable;
 
 impl Isa for Portable {
     type Line = [u128; 4];

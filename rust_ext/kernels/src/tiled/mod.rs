@@ -1,43 +1,64 @@
 //! The engine for passes that only store: products, copies and fills, on any layout.
 //!
-//! The iteration space is cut into tiles, boxes in which every operand has long runs of memory.
-//! A tile is computed as rows along the target's fastest axes. An operand that is neither
-//! contiguous nor constant along those rows is first packed into scratch memory, and stays there
-//! for as long as the tiles that follow use the same part of it.
+//! The work is cut into *tiles*, boxes that fit in L1. A tile is computed as rows along the
+//! target's fastest axes. An operand that is neither contiguous nor constant along those rows is
+//! first packed into scratch memory, and stays there while the tiles that follow use the same part.
+//!
+//! A tile is too small to give every operand long runs of memory, so tiles are walked a *region*
+//! at a time, a larger box that does. Regions are what threads share.
 
 mod blocking;
+mod crossing;
 mod run;
+mod shape;
 
-use crate::axes::{Axis, LINE, Runs, arranged, offsets, points};
+use std::collections::HashMap;
+
+use crate::axes::{Axis, LINE, Runs, arranged, each, offsets, points};
 use crate::formula::Spec;
 use crate::pack::Mover;
 use crate::pass::Origin;
 use crate::{Flip, Machine, Pass};
-use blocking::{Blocking, Role};
+use blocking::{Method, Operands, Role};
+use crossing::Crossing;
+use shape::Grid;
 
 pub struct Plan {
     spec: Spec,
     origins: [Origin; 3],
     flips: [Flip; 3],
-    roles: [Role; 3],
-    /// The axes between tiles, fastest first. A fourth stride counts at an axis's last step
-    /// alone: the bit of `tiles`' index that says that it is a shorter one.
-    grid: Vec<Axis>,
-    /// One for each combination of whole and shorter steps.
+    grid: Grid,
+    /// The tiles of a region, for each of the grid's shapes.
+    regions: Vec<Vec<Step>>,
+    /// One for each shape. The first is the largest.
     tiles: Vec<Tile>,
-    /// Where each packed operand starts in scratch memory, and last where they end.
-    scratch: [usize; 4],
     stream: bool,
+    /// Whether a row is continued in memory by its twin in the next tile, not by the next row.
+    side_by_side: bool,
+    /// The operands to prefetch.
+    fetch: [bool; 3],
+    /// Those of them that the row kernel reads in place.
+    fetch_rows: [bool; 3],
     traffic: usize,
 }
 
+struct Step {
+    offsets: [isize; 3],
+    tile: usize,
+}
+
 struct Tile {
-    row_bytes: usize,
+    kernel: Kernel,
     /// Each operand's offset for each row, in its own memory or in scratch memory.
     rows: [Vec<isize>; 3],
-    movers: [Option<Mover>; 3],
-    /// Each operand's runs of memory and their length, if it is worth prefetching.
-    runs: [Option<(Vec<isize>, usize)>; 3],
+    /// The scratch bytes of each operand.
+    packed: [usize; 3],
+}
+
+enum Kernel {
+    Rows { bytes: usize, splat: [bool; 2], movers: Box<[Option<Mover>; 3]> },
+    Strided(Axis),
+    Crossing(Crossing),
 }
 
 impl Plan {
@@ -45,52 +66,65 @@ impl Plan {
         let spec = Spec::of(pass, machine.level);
         let size = spec.dtype.size();
         let axes = axes_of(pass, size);
-        let flip = |k| pass.accesses().nth(k).map_or(Flip::default(), |access| access.flip);
-        let flips = [0, 1, 2].map(flip);
-        let footprints = [0, 1, 2].map(|k| Runs::of(&axes, k, size).footprint());
+        let flips = each(|k| pass.accesses().nth(k).map_or(Flip::default(), |access| access.flip));
+        let footprints = each(|k| Runs::of(&axes, k, size).footprint());
         let footprint: usize = footprints.iter().sum();
-        let blocking = Blocking::new(&axes, size, flips.map(Flip::any), footprints, machine);
+        let (far, flipped) = (machine.outgrows_cache(footprint), flips.map(Flip::any));
+        let blocking = Operands { axes: &axes, size, flipped, footprints, far }.blocking(machine);
 
-        let roles = blocking.roles;
-        let stream = machine.outgrows_cache(footprint) && roles[0] == Role::Contiguous;
-        let fetch = [0, 1, 2].map(|k| {
-            let far =
-                footprint > crate::knob("FAR", machine.l2 * 2) && footprints[k] > machine.l2 / 4;
-            far && !(k == 0 && stream)
-                && crate::knob("FETCH", 7) >> k & 1 == 1
-                && (roles.contains(&Role::Packed) || crate::knob("FETCHPLAIN", 1) == 1)
-        });
+        let grid = Grid::new(&axes, &blocking.region, blocking.reused);
+        let (mut tiles, mut known) = (Vec::new(), HashMap::new());
+        let mut steps_of = |region: &Vec<Axis>| {
+            let inner = Grid::new(region, &blocking.tile, blocking.reused);
+            let numbers: Vec<usize> = (inner.shapes.iter())
+                .map(|shape| {
+                    *known.entry(shape.clone()).or_insert_with(|| {
+                        tiles.push(Tile::new(shape, blocking.method, spec));
+                        tiles.len() - 1
+                    })
+                })
+                .collect();
+            let places = (0..inner.len()).map(|index| inner.locate(index));
+            places.map(|(offsets, shape)| Step { offsets, tile: numbers[shape] }).collect()
+        };
+        let regions = grid.shapes.iter().map(&mut steps_of).collect();
 
-        let (grid, ragged) = grid(&axes, &blocking);
-        let mut scratch = [0; 4];
-        let tiles = (0..1 << ragged.len())
-            .map(|variant| {
-                let mut blocks = blocking.blocks.clone();
-                for (bit, &k) in ragged.iter().enumerate() {
-                    if variant >> bit & 1 == 1 {
-                        blocks[k] = axes[k].extent % blocks[k];
-                    }
-                }
-                let tile: Vec<_> = axes.iter().zip(blocks).map(|(a, n)| a.with_extent(n)).collect();
-                let (tile, packed) = Tile::new(&tile, &blocking, spec, fetch);
-                if variant == 0 {
-                    (0..3).for_each(|k| scratch[k + 1] = scratch[k] + packed[k]);
-                }
-                tile
-            })
-            .collect();
-        let traffic = points(&axes) * size * (1 + pass.factors.len());
-        Self {
+        let mut plan = Self {
             spec,
             origins: Origin::of(pass),
             flips,
-            roles,
             grid,
+            regions,
             tiles,
-            scratch,
-            stream,
-            traffic,
+            stream: false,
+            side_by_side: false,
+            fetch: [false; 3],
+            fetch_rows: [false; 3],
+            traffic: points(&axes) * size * (1 + pass.factors.len()),
+        };
+        if let Method::Rows { axes: count, roles } = blocking.method {
+            let tile: Vec<_> =
+                axes.iter().zip(&blocking.tile).map(|(a, &n)| a.with_extent(n)).collect();
+            let run = |axes: &[Axis], k| Runs::of(axes, k, size);
+            let row_bytes = points(&tile[..count]) * size;
+            plan.stream = far && roles[0] == Role::Contiguous;
+            plan.side_by_side = run(&tile, 0).bytes == row_bytes;
+
+            let large = each(|k| roles[k] != Role::Splat && footprints[k] > machine.l2 / 4);
+            // The hardware does better alone on two whole streams, and on any in-order walk in L3.
+            let streams = (1..3).all(|k| {
+                large[k]
+                    && footprints[k] >= footprints[0]
+                    && roles[k] == Role::Contiguous
+                    && run(&tile, k).between.is_empty()
+            });
+            let helps = if far { !streams } else { blocking.crossed && footprint > 2 * machine.l2 };
+            // Of a streamed target, only the ends of rows that nothing continues need fetching.
+            let continued = plan.stream && run(&plan.grid.shapes[0], 0).bytes > row_bytes;
+            plan.fetch = each(|k| helps && large[k] && !(k == 0 && continued));
+            plan.fetch_rows = each(|k| plan.fetch[k] && roles[k] == Role::Contiguous);
         }
+        plan
     }
 }
 
@@ -107,60 +141,58 @@ fn axes_of(pass: &Pass, size: usize) -> Vec<Axis> {
     axes
 }
 
-/// The axes between tiles, and which of `axes` end in a shorter tile.
-fn grid(axes: &[Axis], blocking: &Blocking) -> (Vec<Axis>, Vec<usize>) {
-    let (mut grid, mut ragged) = (Vec::new(), Vec::new());
-    for (k, (axis, &block)) in axes.iter().zip(&blocking.blocks).enumerate() {
-        let mut between = axis.blocks(block);
-        let short = !axis.extent.is_multiple_of(block);
-        between.strides.push(isize::from(short) << ragged.len());
-        ragged.extend(short.then_some(k));
-        grid.extend((between.extent > 1).then_some(between));
+impl Tile {
+    fn new(axes: &[Axis], method: Method, spec: Spec) -> Self {
+        let size = spec.dtype.size();
+        let tile = |kernel, across: &[Axis]| Self {
+            kernel,
+            rows: each(|k| offsets(across, k)),
+            packed: [0; 3],
+        };
+        let (count, roles) = match method {
+            Method::Rows { axes, roles } => (axes, roles),
+            Method::Strided => return tile(Kernel::Strided(axes[0].clone()), &axes[1..]),
+            Method::Crossing { across } => {
+                let (along, mut rest) = (axes[0].clone(), axes[1..].to_vec());
+                let crossed = [1, 2].map(|k| ![0, size as isize].contains(&along.strides[k]));
+                let across = rest.remove(across - 1);
+                return tile(Kernel::Crossing(Crossing { along, across, crossed }), &rest);
+            }
+        };
+        let (mut rows, mut packed) = (each(|k| offsets(&axes[count..], k)), [0; 3]);
+        let movers = each(|k| {
+            (roles[k] == Role::Packed).then(|| {
+                let mut moves;
+                (moves, packed[k]) = packing(axes, count, k, size);
+                rows[k] = offsets(&moves[count..], 0);
+                moves.retain(|axis| axis.strides[0] != 0);
+                if k == 0 {
+                    moves.iter_mut().for_each(|axis| axis.strides.reverse());
+                }
+                Mover::new(moves, size, spec.level)
+            })
+        });
+        let (bytes, splat) =
+            (points(&axes[..count]) * size, [1, 2].map(|k| roles[k] == Role::Splat));
+        Self { kernel: Kernel::Rows { bytes, splat, movers: Box::new(movers) }, rows, packed }
     }
-    if let Some(reused) = blocking.reused {
-        grid.sort_by_key(|axis| axis.strides[reused] != 0);
-    }
-    (grid, ragged)
 }
 
-impl Tile {
-    /// The tile, and the scratch bytes of each operand.
-    fn new(axes: &[Axis], blocking: &Blocking, spec: Spec, fetch: [bool; 3]) -> (Self, [usize; 3]) {
-        let size = spec.dtype.size();
-        let (along, across) = axes.split_at(blocking.row_axes);
-        let mut tile = Self {
-            row_bytes: points(along) * size,
-            rows: [0, 1, 2].map(|k| offsets(across, k)),
-            movers: [None, None, None],
-            runs: [0, 1, 2].map(|k| {
-                let runs = fetch[k].then(|| Runs::of(axes, k, size))?;
-                Some((offsets(&runs.between, 0), runs.bytes))
-            }),
-        };
-        let mut packed = [0; 3];
-        for k in (0..3).filter(|&k| blocking.roles[k] == Role::Packed) {
-            let mut step = size;
-            let mut moves = Vec::new();
-            for (position, axis) in axes.iter().enumerate() {
-                let repeats = position >= along.len() && axis.strides[k] == 0;
-                moves.push(Axis::new(
-                    axis.extent,
-                    [if repeats { 0 } else { step as isize }, axis.strides[k]],
-                ));
-                step *= if repeats { 1 } else { axis.extent };
-                if position + 1 == along.len() {
-                    // An odd number of lines spreads a column of rows over all the cache's sets.
-                    step = (step.div_ceil(LINE) | 1) * LINE;
-                }
-            }
-            packed[k] = step;
-            tile.rows[k] = offsets(&moves[along.len()..], 0);
-            moves.retain(|axis| axis.strides[0] != 0);
-            if k == 0 {
-                moves.iter_mut().for_each(|axis| axis.strides.reverse());
-            }
-            tile.movers[k] = Some(Mover::new(moves, size, spec.level));
+/// A tile's axes with an operand's stride in scratch memory and then its own, and its bytes there.
+/// The first `count` axes make a row. Rows that only repeat another take no room.
+fn packing(axes: &[Axis], count: usize, operand: usize, size: usize) -> (Vec<Axis>, usize) {
+    let (mut moves, mut step) = (Vec::new(), size);
+    for (position, axis) in axes.iter().enumerate() {
+        let repeats = position >= count && axis.strides[operand] == 0;
+        moves.push(Axis::new(
+            axis.extent,
+            [if repeats { 0 } else { step as isize }, axis.strides[operand]],
+        ));
+        step *= if repeats { 1 } else { axis.extent };
+        if position + 1 == count {
+            // An odd number of lines spreads a column of rows over all the cache's sets.
+            step = (step.div_ceil(LINE) | 1) * LINE;
         }
-        (tile, packed)
     }
+    (moves, step)
 }

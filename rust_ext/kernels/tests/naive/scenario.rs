@@ -148,8 +148,10 @@ impl Maker {
         strides.rotate_left(shift);
 
         let mut digits = extents.split_off(rank).into_iter().zip(strides.split_off(rank));
-        let lookups =
+        let lookups: Vec<Lookup> =
             counts.iter().map(|&n| self.lookup(digits.by_ref().take(n).collect())).collect();
+        // So may a sum into a few bins.
+        self.exact |= !may_broadcast && lookups.iter().any(|lookup| lookup.digits[0].0 <= 256);
         let flip = Flip { conj: self.one_in(10), neg: self.one_in(12) };
         let values = self.values(dtype, length);
         Access { slot: self.keep(values), dtype, offset, strides, lookups, flip }
