@@ -127,7 +127,9 @@ class Kernels:
                 extras.append(partial(torch.empty_strided, layout.shape, layout.strides, **options))
             else:
                 extras.append(torch.full((), constant, **options))
-        guards = TensorGuards(*named.values(), dynamic_dims_sizes=None, dynamic_dims_strides=None)
+        # The dispatcher's key has the sizes and strides already.
+        free = [[None] * tensor.ndim for tensor in named.values()]
+        guards = TensorGuards(*named.values(), dynamic_dims_sizes=free, dynamic_dims_strides=free)
         return Prepared(program, list(named), self._compile(program), guards.check, extras)
 
     def index_select(

@@ -6,7 +6,7 @@ use std::slice;
 use pyo3::exceptions::PyImportError;
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
-use pyo3::types::{PyCapsule, PyType};
+use pyo3::types::{PyCapsule, PyTuple, PyType};
 use pyo3::{ffi, intern};
 
 const COMPLEX_CODE: u8 = 5;
@@ -94,7 +94,17 @@ impl Torch {
 
     /// Tells autograd of a write, so that it refuses to differentiate through the old values.
     pub fn mark_written(&self, tensor: &Bound<PyAny>) -> PyResult<()> {
-        self.increment_version.bind(tensor.py()).call1(((tensor,),)).map(drop)
+        let (py, tensors) = (tensor.py(), PyTuple::new(tensor.py(), [tensor])?);
+        // SAFETY: a call on live objects. Unlike `call1` under abi3, it makes no tuple of its own.
+        unsafe {
+            let end = std::ptr::null_mut::<ffi::PyObject>();
+            let result = ffi::PyObject_CallFunctionObjArgs(
+                self.increment_version.as_ptr(),
+                tensors.as_ptr(),
+                end,
+            );
+            Bound::from_owned_ptr_or_err(py, result).map(drop)
+        }
     }
 }
 

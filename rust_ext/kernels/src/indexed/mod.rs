@@ -187,6 +187,11 @@ impl Part {
         let conflicts = grid.iter().rposition(|axis| axis.strides[0] == 0 && axis.extent > 1);
         // Every thread reads all the indices, which only rows, or misses, repay.
         let owned = !matches!(kernel, Kernel::Lanes(_)) && (row.extent * size >= LINE || wanted[0]);
+        // In time, an indexed row costs a line however narrow it is, and so does a lone element.
+        let cost = match kernel {
+            Kernel::Lanes(_) | Kernel::Strided => row.extent * LINE,
+            _ => row_traffic.max(2 * LINE),
+        };
         let piece = (operands.reach(0) / 256).clamp(LINE, 64 << 10);
         Self {
             spec,
@@ -209,8 +214,7 @@ impl Part {
             wanted,
             lead,
             spans,
-            // An indexed row costs a whole line, however narrow it is.
-            traffic: points(&nest.outer) * row_traffic.max(LINE),
+            traffic: points(&nest.outer) * cost,
             row,
         }
     }

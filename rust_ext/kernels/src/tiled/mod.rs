@@ -100,7 +100,10 @@ impl Plan {
             side_by_side: false,
             fetch: [false; 3],
             fetch_rows: [false; 3],
-            traffic: points(&axes) * size * (1 + pass.factors.len()),
+            traffic: points(&axes)
+                * size
+                * (1 + pass.factors.len())
+                * (1 + usize::from(blocking.crossed)),
         };
         if let Method::Rows { axes: count, roles } = blocking.method {
             let tile: Vec<_> =
