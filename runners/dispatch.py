@@ -128,7 +128,7 @@ class Kernels:
             else:
                 extras.append(torch.full((), constant, **options))
         # The dispatcher's key has the sizes and strides already.
-        free = [[None] * tensor.ndim for tensor in named.values()]
+        free: Any = [[None] * tensor.ndim for tensor in named.values()]
         guards = TensorGuards(*named.values(), dynamic_dims_sizes=free, dynamic_dims_strides=free)
         return Prepared(program, list(named), self._compile(program), guards.check, extras)
 

@@ -61,7 +61,7 @@ def quickest(operand: Access | Lookup, groups: Sequence[Sequence[int]], shape: S
 
 def _follows(own: list[int], order: list[int], shape: Shape, size: int) -> bool:
     """Whether a warp that walks in `order` still finds this operand in runs of two sectors."""
-    covered: dict[int, int] = {}
+    covered = dict.fromkeys(own, 1)
     for axis in order:
         if axis in own:
             room = WARP * VECTOR_BYTES // size // prod(covered.values())

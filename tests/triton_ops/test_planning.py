@@ -37,7 +37,10 @@ def products(draw):
         extents = [1 if may_broadcast and draw(st.booleans()) else n for n in shape]
         return Layout.dense(extents, dtype, draw(st.permutations(range(len(shape)))))
 
-    return OPS["mul"].lower(layout(False), layout(True), layout(False))
+    lhs, rhs = layout(True), layout(True)
+    result = tuple(map(max, lhs.shape, rhs.shape))
+    out = Layout.dense(result, dtype, draw(st.permutations(range(len(shape)))))
+    return OPS["mul"].lower(lhs, rhs, out)
 
 
 @seeded

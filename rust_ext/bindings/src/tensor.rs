@@ -129,9 +129,9 @@ impl View {
 
     /// The shape and the strides.
     pub fn layout(&self) -> [&[i64]; 2] {
-        // SAFETY: torch gives both arrays for any tensor that has axes.
         [self.shape, self.strides].map(|values| match self.rank {
             0 => &[],
+            // SAFETY: torch gives both arrays for any tensor that has axes.
             rank => unsafe { slice::from_raw_parts(values, rank as usize) },
         })
     }

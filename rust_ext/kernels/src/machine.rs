@@ -5,12 +5,16 @@ use std::sync::LazyLock;
 
 use crate::Level;
 
+/// A larger L3 belongs to a whole socket, and is barely quicker than memory for any one core. On
+/// a Xeon with 300 MB, streaming stores were twice as quick at 100 MB.
+const USABLE_LLC: usize = 64 << 20;
+
 #[derive(Clone, Copy, Debug)]
 pub struct Machine {
     pub level: Level,
     /// Bytes of one core's L2 cache.
     pub l2: usize,
-    /// Bytes of the last-level cache.
+    /// Bytes of the last-level cache to count on.
     pub llc: usize,
 }
 
@@ -20,7 +24,7 @@ impl Machine {
         static HOST: LazyLock<Machine> = LazyLock::new(|| Machine {
             level: Level::best(),
             l2: cache_bytes(2).unwrap_or(1 << 20),
-            llc: cache_bytes(3).unwrap_or(32 << 20),
+            llc: cache_bytes(3).unwrap_or(32 << 20).min(USABLE_LLC),
         });
         &HOST
     }

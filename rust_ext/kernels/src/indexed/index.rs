@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::OnceLock;
 
-use crate::axes::{Axis, arranged, coordinates, points};
+use crate::axes::{Axis, arranged, coordinates, offsets, points};
 use crate::pass::Origin;
 use crate::simd::{Isa, Job};
 use crate::{DType, IndexError, Level, Lookup, Slots, pool};
@@ -86,23 +86,33 @@ impl Index {
     pub fn stride(&self) -> isize {
         self.digits[0].1
     }
+}
 
-    /// Adds to each of `offsets` what the index at the matching entry of `table` names.
+/// An index, and where a batch's rows have their elements of it.
+pub struct Table {
+    pub index: Index,
+    places: Vec<isize>,
+    contiguous: bool,
+}
+
+impl Table {
+    pub fn new(index: Index, batch: &[Axis]) -> Self {
+        let places = offsets(batch, index.column);
+        let contiguous = places.iter().enumerate().all(|(k, &at)| at as usize == k * index.size());
+        Self { index, places, contiguous }
+    }
+
+    /// Adds to each of a batch's `offsets` what its index names.
     ///
     /// # Safety
-    /// Each entry of `table` is the offset of an index from `base`.
+    /// `base` is the batch's first index.
     #[inline(always)]
-    pub unsafe fn resolve(
-        &self,
-        base: *const u8,
-        table: &[isize],
-        offsets: &mut [isize],
-    ) -> Result<(), IndexError> {
+    pub unsafe fn resolve(&self, base: *const u8, offsets: &mut [isize]) -> Result<(), IndexError> {
         // SAFETY: the caller's promise.
         unsafe {
-            match self.wide {
-                true => self.resolve_as::<i64>(base, table, offsets),
-                false => self.resolve_as::<i32>(base, table, offsets),
+            match self.index.wide {
+                true => self.resolve_as::<i64>(base, offsets),
+                false => self.resolve_as::<i32>(base, offsets),
             }
         }
     }
@@ -111,16 +121,13 @@ impl Index {
     unsafe fn resolve_as<I: Copy + Into<i64>>(
         &self,
         base: *const u8,
-        table: &[isize],
         offsets: &mut [isize],
     ) -> Result<(), IndexError> {
-        let (bounds, table) = (self.bounds, &table[..offsets.len()]);
-        let contiguous = (table.iter().enumerate())
-            .fold(true, |all, (k, &at)| all & (at as usize == k * size_of::<I>()));
-        if contiguous && self.is_linear() {
+        let (index, bounds) = (&self.index, self.index.bounds);
+        if self.contiguous && index.is_linear() {
             // SAFETY: the table says that these are the indices.
             let values = unsafe { std::slice::from_raw_parts(base.cast::<I>(), offsets.len()) };
-            let (stride, mut furthest) = (self.stride(), 0);
+            let (stride, mut furthest) = (index.stride(), 0);
             for (offset, &value) in offsets.iter_mut().zip(values) {
                 let position = bounds.position(value.into());
                 furthest = position.max(furthest);
@@ -135,8 +142,8 @@ impl Index {
             }
             return Ok(());
         }
-        let (slowest, faster) = self.digits.split_last().expect("a lookup has a digit");
-        for (offset, &at) in offsets.iter_mut().zip(table) {
+        let (slowest, faster) = index.digits.split_last().expect("a lookup has a digit");
+        for (offset, &at) in offsets.iter_mut().zip(&self.places) {
             // SAFETY: the caller's promise.
             let value = unsafe { *base.offset(at).cast::<I>() }.into();
             let mut position = bounds.position(value);
@@ -229,8 +236,8 @@ unsafe fn scan<I: Copy + Into<i64>>(
     count: usize,
     bounds: Bounds,
 ) -> Result<(), IndexError> {
-    // SAFETY: the caller passes `count` indices.
     let values = |stride| {
+        // SAFETY: the caller passes `count` indices.
         (0..count as isize).map(move |k| unsafe { *start.offset(k * stride).cast::<I>() }.into())
     };
     if stride == size_of::<I>() as isize {

@@ -16,7 +16,7 @@ use crate::formula::Spec;
 use crate::pass::Origin;
 use crate::{Combine, Flip, Machine, Pass};
 use arrange::{Nest, Operands};
-use index::{Check, Index};
+use index::{Check, Table};
 use lanes::{Lanes, Style};
 
 /// Axes have strides for the target and two factors, and from here on for each index tensor.
@@ -55,8 +55,8 @@ struct Part {
     columns: [usize; 3],
     /// The offsets of a batch's rows from its first, before lookups.
     offsets: [Vec<isize>; 3],
-    /// The lookups that are resolved into the queue, each with its index's offsets in a batch.
-    lookups: Vec<(Index, Vec<isize>)>,
+    /// The lookups that are resolved into the queue.
+    lookups: Vec<Table>,
     /// The axes between batches, fastest first. The last step of the first has `last_rows`.
     grid: Vec<Axis>,
     last_rows: usize,
@@ -200,12 +200,7 @@ impl Part {
             kernel,
             columns,
             offsets: columns.map(|column| offsets(&batch, column)),
-            lookups: (indices.into_iter())
-                .map(|index| {
-                    let table = offsets(&batch, index.column);
-                    (index, table)
-                })
-                .collect(),
+            lookups: indices.into_iter().map(|index| Table::new(index, &batch)).collect(),
             group: conflicts.map_or(1, |last| points(&grid[..=last])),
             grid,
             last_rows,

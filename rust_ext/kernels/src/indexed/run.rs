@@ -30,17 +30,29 @@ impl Plan {
 /// Some pieces of the target. Whoever has them walks every batch, and runs the rows that land there.
 #[derive(Clone, Copy)]
 struct Share {
-    number: usize,
-    shares: usize,
     piece_bits: u32,
+    /// The hashes of its pieces: this many, from `first` on.
+    first: u32,
+    count: u32,
 }
 
 impl Share {
-    /// Fibonacci hashing deals neighbouring pieces out evenly, whatever the indices' pattern.
+    /// The `number`th of two or more.
+    fn new(number: usize, shares: usize, piece_bits: u32) -> Self {
+        let [first, end] = [number, number + 1].map(|n| ((n as u64) << 32) / shares as u64);
+        Self { piece_bits, first: first as u32, count: (end - first) as u32 }
+    }
+
+    /// A bit for each of up to 64 offsets that is in the share. Fibonacci hashing deals
+    /// neighbouring pieces out evenly, whatever the indices' pattern.
     #[inline(always)]
-    fn owns(self, offset: isize) -> bool {
-        let hash = ((offset >> self.piece_bits) as u32).wrapping_mul(0x9e37_79b9);
-        (u64::from(hash) * self.shares as u64) >> 32 == self.number as u64
+    fn owned(self, offsets: &[isize]) -> u64 {
+        let mut bits = 0;
+        for (bit, offset) in offsets.iter().enumerate() {
+            let hash = ((offset >> self.piece_bits) as u32).wrapping_mul(0x9e37_79b9);
+            bits |= u64::from(hash.wrapping_sub(self.first) < self.count) << bit;
+        }
+        bits
     }
 }
 
@@ -66,7 +78,7 @@ impl Part {
         let uneven = groups.div_ceil(threads) * threads * 5 > groups * 6;
         first_error(|report| match self.piece_bits.filter(|_| uneven && self.group > 1) {
             Some(piece_bits) => pool::for_jobs(threads, threads, &|number| {
-                report(walk(0..batches, Some(Share { number, shares: threads, piece_bits })));
+                report(walk(0..batches, Some(Share::new(number, threads, piece_bits))));
             }),
             None => pool::for_ranges(groups, self.traffic, |range| {
                 report(walk(range.start * self.group..range.end * self.group, None));
@@ -161,26 +173,43 @@ impl Walk<'_> {
         };
         let last = part.grid.first().is_none_or(|axis| (batch + 1).is_multiple_of(axis.extent));
         let added = *queued..*queued + if last { part.last_rows } else { part.offsets[0].len() };
-        for k in 0..3 {
-            let start = start(part.columns[k]);
+        let starts = each(|k| start(part.columns[k]));
+        // With a share, the other operands' offsets are needed only for the rows that it owns.
+        let whole = each(|k| {
+            k == 0
+                || self.share.is_none()
+                || part.lookups.iter().any(|table| table.index.operand == k)
+        });
+        for k in (0..3).filter(|&k| whole[k]) {
             for (entry, offset) in self.queue[k][added.clone()].iter_mut().zip(&part.offsets[k]) {
-                *entry = start + offset;
+                *entry = starts[k] + offset;
             }
         }
-        for (index, table) in &part.lookups {
-            let base = index.origin.at(self.slots, start(index.column));
+        for table in &part.lookups {
+            let base = table.index.origin.at(self.slots, start(table.index.column));
             // SAFETY: the table holds the offsets of this batch's indices.
-            unsafe { index.resolve(base, table, &mut self.queue[index.operand][added.clone()])? };
+            unsafe { table.resolve(base, &mut self.queue[table.index.operand][added.clone()])? };
         }
         let Some(share) = self.share else {
             *queued = added.end;
             return Ok(());
         };
-        for row in added {
-            let entries = each(|k| self.queue[k][row]);
-            (0..3).for_each(|k| self.queue[k][*queued] = entries[k]);
-            *queued += usize::from(share.owns(entries[0]));
+        let mut kept = added.start;
+        for first in added.clone().step_by(64) {
+            let mut owned = share.owned(&self.queue[0][first..added.end.min(first + 64)]);
+            while owned != 0 {
+                let row = first + owned.trailing_zeros() as usize;
+                for k in 0..3 {
+                    self.queue[k][kept] = if whole[k] {
+                        self.queue[k][row]
+                    } else {
+                        starts[k] + part.offsets[k][row - added.start]
+                    };
+                }
+                (kept, owned) = (kept + 1, owned & (owned - 1));
+            }
         }
+        *queued = kept;
         Ok(())
     }
 }
