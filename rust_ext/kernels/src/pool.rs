@@ -7,6 +7,7 @@
 use std::ops::Range;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::time::Duration;
 
 use threadteam::{Pool, Team};
 
@@ -18,6 +19,9 @@ const BYTES_PER_THREAD: usize = 384 << 10;
 const BYTES_PER_JOB: usize = 4 << 20;
 /// Enough jobs to even out a slow core, and few enough to keep streams long.
 const JOBS_PER_THREAD: usize = 16;
+
+/// How long new threads may take to arrive. The default is too short for a busy machine.
+pub const START_TIMEOUT: Duration = Duration::from_secs(30);
 
 static THREADS: AtomicUsize = AtomicUsize::new(1);
 static TEAM: Mutex<Option<Members>> = Mutex::new(None);
@@ -68,6 +72,7 @@ fn current_team(members: &mut Option<Members>) -> Option<&Team> {
     members.take_if(|m| m.team.pool().width().get() != threads);
     if members.is_none() {
         let builder = Pool::builder().threads(threads).thread_name(|i| format!("stridebench-{i}"));
+        let builder = builder.acquire_timeout(START_TIMEOUT);
         // Pinning costs two system calls a call, and placement is the application's business.
         let team = builder.pin_participants(false).build().ok()?.into_team(threads).ok()?;
         *members = Some(Members { team, process });

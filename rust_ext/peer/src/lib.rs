@@ -141,7 +141,11 @@ fn with_executor<R>(body: impl FnOnce(Exec) -> R) -> R {
     team.take_if(|team| team.pool().width().get() != threads);
     let team = team.get_or_insert_with(|| {
         // As with our own pool, the worker's CPU set places the threads.
-        let pool = Pool::builder().threads(threads).pin_participants(false).build();
+        let pool = Pool::builder()
+            .threads(threads)
+            .pin_participants(false)
+            .acquire_timeout(pool::START_TIMEOUT)
+            .build();
         pool.expect("threads can be started").into_team(threads).expect("a new pool is idle")
     });
     body(team.exec(threads))

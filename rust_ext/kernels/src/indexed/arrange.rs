@@ -73,6 +73,10 @@ impl Operands {
             .min(Runs::of(&slice, column, self.size).footprint().saturating_mul(points(&varying)))
     }
 
+    pub fn outgrow_cache(&self, machine: &Machine) -> bool {
+        machine.outgrows_cache((0..FIRST_INDEX).map(|k| self.footprint(k)).sum())
+    }
+
     /// The operand whose locality decides the order: the indexed one that reaches furthest.
     fn table(&self) -> usize {
         self.indices.iter().map(|index| index.operand).max_by_key(|&k| self.reach(k)).unwrap_or(0)
@@ -131,7 +135,7 @@ impl Operands {
             outer.insert(0, row);
             return whole(single, outer);
         }
-        if vector && row.extent * self.size >= WIDE_ROW {
+        if vector && row.extent * self.size >= WIDE_ROW && self.outgrow_cache(machine) {
             // Wide rows can be reached in any order, so the other side's stream may as well be whole.
             outer = arranged(outer, |axis| self.distance(axis, dense));
         }

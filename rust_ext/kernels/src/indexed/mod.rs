@@ -154,7 +154,7 @@ impl Part {
             }
             Kernel::Narrow | Kernel::Strided => false,
         };
-        let far = machine.outgrows_cache((0..3).map(|k| operands.footprint(k)).sum());
+        let far = operands.outgrow_cache(machine);
         let stream = contiguous && pass.combine == Combine::Set && row.extent * size >= LINE && far;
         let wanted = [0, 1, 2].map(|k| {
             let looked_up = indices.iter().any(|index| index.operand == k);
