@@ -92,66 +92,77 @@ impl Operands {
         }
     }
 
+    /// The loops of the pass: one nest, and another for the remainder if its row is cut.
     pub fn nests(&self, machine: &Machine) -> Vec<Nest> {
         let table = self.table();
         let dense = usize::from(table == 0);
         let key = |axis: &Axis| (self.distance(axis, table), self.distance(axis, dense));
         let mut outer = arranged(self.axes.clone(), key);
-        let width = FIRST_INDEX + self.indices.len();
-        let whole = |row, outer| vec![Nest { row, outer, start: vec![0; width] }];
-        let single = Axis::new(1, vec![0; width]);
-        if outer.is_empty() {
-            return whole(single, outer);
-        }
+        let single = Axis::new(1, vec![0; FIRST_INDEX + self.indices.len()]);
+        let Some(nearest) = (0..outer.len()).min_by_key(|&k| self.distance(&outer[k], dense))
+        else {
+            return vec![Nest::whole(single, outer)];
+        };
 
         // Where the table has no slices to follow, follow the operand on the other side.
-        let nearest =
-            (0..outer.len()).min_by_key(|&k| self.distance(&outer[k], dense)).unwrap_or(0);
-        let narrowest = WIDE_ROW / self.size;
         let turned =
             nearest > 0 && self.looks_up(&outer[0]) && outer[nearest].extent >= SHORTEST_LOOP;
         let row = outer.remove(if turned { nearest } else { 0 });
-
-        // If each element of the row has its own part of the table, cut the row until those parts
-        // stay in the cache while the indices that share them go by.
-        let slab = |extent| self.reach_over(&[row.with_extent(extent)], table);
         let own_parts = row.strides[table] != 0 && (turned || self.looks_up(&row));
-        let mut block = row.extent;
-        if own_parts && slab(block) > machine.l2 / 2 {
-            let halvings = std::iter::successors(Some(block.next_power_of_two()), |n| Some(n / 2));
-            block = halvings
-                .take_while(|&n| n > narrowest)
-                .find(|&n| slab(n) <= machine.l2 / 2)
-                .unwrap_or(narrowest)
-                .min(block);
-        }
+        let block = if own_parts { self.band(&row, table, machine) } else { row.extent };
 
         let vector = row.strides[0] == self.size as isize && !self.looks_up(&row);
         // Lanes do not prefetch single elements, which only a table outside the cache needs.
         let lanes = self.has_lanes
             && row.strides[FIRST_INDEX] == self.indices[0].size() as isize
-            && (own_parts || slab(block) <= machine.llc / 2);
+            && (own_parts || self.reach_over(std::slice::from_ref(&row), table) <= machine.llc / 2);
         if (self.looks_up(&row) && !lanes) || (!vector && row.extent < SHORTEST_LOOP) {
             outer.insert(0, row);
-            return whole(single, outer);
+            return vec![Nest::whole(single, outer)];
         }
         if vector && row.extent * self.size >= WIDE_ROW && self.outgrow_cache(machine) {
             // Wide rows can be reached in any order, so the other side's stream may as well be whole.
             outer = arranged(outer, |axis| self.distance(axis, dense));
         }
-        if block * self.size > 2 * LONGEST_ROW {
-            block = LONGEST_ROW / self.size;
-        }
-        if block == row.extent {
-            return whole(row, outer);
-        }
+        let block =
+            if block * self.size > 2 * LONGEST_ROW { LONGEST_ROW / self.size } else { block };
+        // Blocks that share the table's elements stay together; the others go furthest out.
+        let position = if row.strides[table] == 0 { 0 } else { outer.len() };
+        Nest::whole(row, outer).cut(block, position)
+    }
 
-        let blocks = row.blocks(block).with_extent(row.extent / block);
+    /// For a row in which each element has its own part of the table: how many elements' parts stay
+    /// in the cache while the indices that share them go by.
+    fn band(&self, row: &Axis, table: usize, machine: &Machine) -> usize {
+        let (mut block, narrowest) = (row.extent, WIDE_ROW / self.size);
+        while block > narrowest
+            && self.reach_over(&[row.with_extent(block)], table) > machine.l2 / 2
+        {
+            block = block.next_power_of_two() / 2;
+        }
+        block
+    }
+}
+
+impl Nest {
+    fn whole(row: Axis, outer: Vec<Axis>) -> Self {
+        Self { start: vec![0; row.strides.len()], row, outer }
+    }
+
+    /// With rows of `block` elements, stepped through at `position` among the outer loops.
+    fn cut(mut self, block: usize, position: usize) -> Vec<Self> {
+        if block == self.row.extent {
+            return vec![self];
+        }
+        let blocks = self.row.blocks(block).with_extent(self.row.extent / block);
         let start = blocks.strides.iter().map(|stride| stride * blocks.extent as isize).collect();
-        let rest = Nest { row: row.with_extent(row.extent % block), outer: outer.clone(), start };
-        outer.insert(if row.strides[table] == 0 { 0 } else { outer.len() }, blocks);
-        let mut nests = whole(row.with_extent(block), outer);
-        nests.extend((rest.row.extent > 0).then_some(rest));
-        nests
+        let rest = Self {
+            row: self.row.with_extent(self.row.extent % block),
+            outer: self.outer.clone(),
+            start,
+        };
+        self.row.extent = block;
+        self.outer.insert(position, blocks);
+        [self, rest].into_iter().filter(|nest| nest.row.extent > 0).collect()
     }
 }

@@ -16,17 +16,19 @@ use crate::{Combine, DType, Flip, IndexError, Level};
 /// Bytes of a row that are done between two prefetches, and staged if they are streamed.
 const PIECE: usize = 16 * LINE;
 /// Rows that go together: as many as the registers can address.
-pub const TOGETHER: usize = 4;
-/// The most bytes of a table that is summed in private copies.
-pub const BINS: usize = PIECE;
+const TOGETHER: usize = 4;
+/// Rows up to this long go together when they share indices. Four longer ones crowd L1's sets.
+const SHARED_ROW: usize = 4 << 10;
+/// The updates of each bin, on average, that repay clearing and adding its private copies.
+const UPDATES_PER_BIN: usize = 16;
 
 pub struct Lanes {
     pub index: Index,
-    pub style: Style,
+    style: Style,
 }
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Style {
+enum Style {
     /// A row at a time, in pieces.
     Single,
     /// Short rows with the same indices go together, and check each index once.
@@ -43,6 +45,26 @@ type Start = [*mut u8; 3];
 struct Stage([u8; PIECE]);
 
 impl Lanes {
+    /// `table_bytes` is the part of the table that one row can reach.
+    pub fn new(index: Index, spec: Spec, row: &Axis, table_bytes: usize) -> Self {
+        let size = spec.dtype.size();
+        let bins =
+            spec.combine == Combine::Add && row.strides[0] == 0 && index.stride() == size as isize;
+        let busy = row.extent >= UPDATES_PER_BIN * index.bounds.extent.max(LINE / size);
+        let style = if bins && busy && table_bytes <= PIECE {
+            Style::Histogram
+        } else if table_bytes.max(row.extent * size) <= SHARED_ROW {
+            Style::Shared
+        } else {
+            Style::Single
+        };
+        Self { index, style }
+    }
+
+    pub fn rows_at_once(&self) -> usize {
+        if self.style == Style::Shared { TOGETHER } else { 1 }
+    }
+
     /// The third operand of `rows` holds the indices. `spans` are the bytes to prefetch of a row.
     ///
     /// # Safety
@@ -114,7 +136,7 @@ impl Lanes {
     }
 }
 
-/// Needs a contiguous table of at most [`BINS`] bytes.
+/// Needs a contiguous table of at most [`PIECE`] bytes.
 unsafe fn histogram(
     spec: Spec,
     loops: &Loops,

@@ -11,18 +11,18 @@ mod index;
 mod lanes;
 mod run;
 
-use crate::axes::{Axis, LINE, Runs, offsets, points};
+use crate::axes::{Axis, LINE, Runs, each, offsets, points};
 use crate::formula::Spec;
 use crate::pass::Origin;
 use crate::{Combine, Flip, Machine, Pass};
 use arrange::{Nest, Operands};
 use index::{Check, Table};
-use lanes::{Lanes, Style};
+use lanes::Lanes;
 
 /// Axes have strides for the target and two factors, and from here on for each index tensor.
 const FIRST_INDEX: usize = 3;
 
-/// Rows in a batch: the queue's three tables then take half of L1.
+/// Rows in a batch: their three tables of offsets then take half of L1.
 const BATCH_ROWS: usize = 1024;
 /// Batches that a pass is cut into at least, where it has the rows, to share among threads.
 const BATCHES: usize = 64;
@@ -33,10 +33,10 @@ const SMALLEST_BATCH: usize = 16 << 10;
 /// misses that it keeps open. Half or twice as far was no quicker on Zen 5.
 const LEAD_BYTES: usize = 8 << 10;
 const LEAD_ROWS: usize = 64;
-/// Rows up to this long go together when they share indices. Four longer ones crowd L1's sets.
-const SHARED_ROW: usize = 4 << 10;
-/// The updates of each bin, on average, that repay clearing and adding its private copies.
-const UPDATES_PER_BIN: usize = 16;
+/// The pieces that a target is dealt out in: enough to even out, but not so small that a sorted
+/// index's rows alternate between threads.
+const PIECES: usize = 256;
+const LARGEST_PIECE: usize = 64 << 10;
 
 pub struct Plan {
     /// What must pass before an indexed target is first written.
@@ -100,103 +100,45 @@ impl Plan {
 impl Part {
     fn new(pass: &Pass, operands: &Operands, nest: &Nest, machine: &Machine) -> Self {
         let spec = Spec::of(pass, machine.level);
-        let (size, row) = (spec.dtype.size(), nest.row.clone());
+        let (size, row) = (spec.dtype.size(), &nest.row);
         let flips =
             [0, 1].map(|k| pass.factors.get(k).map_or(Flip::default(), |factor| factor.flip));
-
         let mut indices = operands.indices.clone();
-        indices
-            .iter_mut()
-            .for_each(|index| index.origin = index.origin.moved(nest.start[index.column]));
-        let mut origins = Origin::of(pass);
-        (0..3).for_each(|k| origins[k] = origins[k].moved(nest.start[k]));
-        let mut columns = [0, 1, 2];
-        let mut spans = [0, 1, 2].map(|k| Runs::of(std::slice::from_ref(&row), k, size));
-        let kernel = if operands.looks_up(&row) {
+        for index in &mut indices {
+            index.origin = index.origin.moved(nest.start[index.column]);
+        }
+        let (mut origins, mut columns) =
+            (each(|k| Origin::of(pass)[k].moved(nest.start[k])), [0, 1, 2]);
+        let mut spans = each(|k| Runs::of(std::slice::from_ref(row), k, size));
+        let kernel = if operands.looks_up(row) {
             let index = indices.pop().expect("only a lone index varies along a row");
             (origins[2], columns[2]) = (index.origin, index.column);
-            spans[2] = Runs::of(std::slice::from_ref(&row), index.column, index.size());
+            spans[2] = Runs::of(std::slice::from_ref(row), index.column, index.size());
             spans[index.operand] =
                 Runs::of(&[row.clone(), index.reach(row.strides.len())], index.operand, size);
-            let part = spans[index.operand].footprint();
-            let bins = pass.combine == Combine::Add
-                && row.strides[0] == 0
-                && index.stride() == size as isize;
-            let style = if bins
-                && part <= lanes::BINS
-                && row.extent >= UPDATES_PER_BIN * index.bounds.extent.max(16)
-            {
-                Style::Histogram
-            } else if part.max(row.extent * size) <= SHARED_ROW {
-                Style::Shared
-            } else {
-                Style::Single
-            };
-            Kernel::Lanes(Lanes { index, style })
-        } else if pass.combine != Combine::Divide
-            && row.extent > 1
-            && row.strides[0] == size as isize
-            && (0..2).all(|k| [0, size as isize].contains(&row.strides[k + 1]) && !flips[k].any())
-        {
-            let splat = [1, 2].map(|k| row.strides[k] == 0);
-            match (pass.combine, spec.product || splat[0], row.extent * size) {
-                (Combine::Set, false, ..LINE) => Kernel::Narrow,
-                _ => Kernel::Vector { splat },
-            }
+            let table_bytes = spans[index.operand].footprint();
+            Kernel::Lanes(Lanes::new(index, spec, row, table_bytes))
         } else {
-            Kernel::Strided
-        };
-
-        let contiguous = match &kernel {
-            Kernel::Vector { .. } => true,
-            Kernel::Lanes(Lanes { index, style }) => {
-                *style == Style::Single && index.operand == 1 && row.strides[0] == size as isize
-            }
-            Kernel::Narrow | Kernel::Strided => false,
-        };
-        let far = operands.outgrow_cache(machine);
-        let stream = contiguous && pass.combine == Combine::Set && row.extent * size >= LINE && far;
-        let wanted = [0, 1, 2].map(|k| {
-            let looked_up = indices.iter().any(|index| index.operand == k);
-            let step = nest.outer.first().map_or(0, |axis| axis.strides[columns[k]].unsigned_abs());
-            let scattered = looked_up || step > spans[k].bytes + LINE;
-            let slab =
-                step > 0 && matches!(&kernel, Kernel::Lanes(lanes) if lanes.index.operand == k);
-            // A long strided row would be fetched in one burst, and the hardware follows it anyway.
-            let burst = matches!(kernel, Kernel::Strided) && spans[k].bytes > 32 * LINE;
-            let staged = k == 0 && stream && matches!(kernel, Kernel::Lanes(_));
-            operands.footprint(columns[k]) > machine.l2
-                && spans[k].between.is_empty()
-                && spans[k].bytes <= row.extent * LINE
-                && (scattered || slab || (step > 0 && k > 0 && far))
-                && !(staged || burst || spans[k].bytes > machine.l2 / 2)
-        });
-        let spans = spans.map(|span| span.bytes);
-        let widest = (0..3).filter(|&k| wanted[k]).map(|k| spans[k]).fold(LINE, usize::max);
-        let lead = LEAD_BYTES.div_ceil(widest).min(LEAD_ROWS);
-        let lead = if matches!(kernel, Kernel::Lanes(Lanes { style: Style::Shared, .. })) {
-            lead.max(lanes::TOGETHER)
-        } else {
-            lead
+            Kernel::for_slices(spec, row, flips)
         };
 
         let row_traffic = row.extent * size * (1 + pass.factors.len());
-        let rows =
-            (points(&nest.outer) / BATCHES).max(SMALLEST_BATCH / row_traffic).clamp(1, BATCH_ROWS);
-        let (batch, grid, last_rows) = batches(&nest.outer, rows);
+        let rows = (points(&nest.outer) / BATCHES).max(SMALLEST_BATCH / row_traffic);
+        let (batch, grid, last_rows) = batches(&nest.outer, rows.clamp(1, BATCH_ROWS));
         let conflicts = grid.iter().rposition(|axis| axis.strides[0] == 0 && axis.extent > 1);
-        // Every thread reads all the indices, which only rows, or misses, repay.
-        let owned = !matches!(kernel, Kernel::Lanes(_)) && (row.extent * size >= LINE || wanted[0]);
         // In time, an indexed row costs a line however narrow it is, and so does a lone element.
         let cost = match kernel {
             Kernel::Lanes(_) | Kernel::Strided => row.extent * LINE,
-            _ => row_traffic.max(2 * LINE),
+            Kernel::Vector { .. } | Kernel::Narrow => row_traffic.max(2 * LINE),
         };
-        let piece = (operands.reach(0) / 256).clamp(LINE, 64 << 10);
-        Self {
+        let mut part = Self {
             spec,
             origins,
             flips,
+            row: row.clone(),
+            stream: spec.combine == Combine::Set
+                && kernel.can_stream(row, size)
+                && operands.outgrow_cache(machine),
             kernel,
             columns,
             offsets: columns.map(|column| offsets(&batch, column)),
@@ -204,14 +146,83 @@ impl Part {
             group: conflicts.map_or(1, |last| points(&grid[..=last])),
             grid,
             last_rows,
-            piece_bits: owned.then_some(piece.ilog2()),
-            stream,
-            wanted,
-            lead,
-            spans,
+            piece_bits: None,
+            wanted: [false; 3],
+            lead: 0,
+            spans: each(|k| spans[k].bytes),
             traffic: points(&nest.outer) * cost,
-            row,
+        };
+        part.choose_prefetches(operands, nest, &spans, machine);
+        // Every owner reads all the indices, which only rows, or misses, repay.
+        if !matches!(part.kernel, Kernel::Lanes(_)) && (row.extent * size >= LINE || part.wanted[0])
+        {
+            part.piece_bits = Some((operands.reach(0) / PIECES).clamp(LINE, LARGEST_PIECE).ilog2());
         }
+        part
+    }
+
+    fn choose_prefetches(
+        &mut self,
+        operands: &Operands,
+        nest: &Nest,
+        spans: &[Runs; 3],
+        machine: &Machine,
+    ) {
+        let lanes = if let Kernel::Lanes(lanes) = &self.kernel { Some(lanes) } else { None };
+        // Unlike the others, the strided kernel asks for all of a row in one burst.
+        let longest =
+            if matches!(self.kernel, Kernel::Strided) { LEAD_BYTES / 4 } else { machine.l2 / 2 };
+        self.wanted = each(|k| {
+            let step =
+                nest.outer.first().map_or(0, |axis| axis.strides[self.columns[k]].unsigned_abs());
+            let jumps = self.lookups.iter().any(|table| table.index.operand == k)
+                || step > spans[k].bytes + LINE;
+            let shuffled = lanes.is_some_and(|lanes| lanes.index.operand == k);
+            // The hardware follows a factor that is read in order, but not fast enough from memory.
+            let helps =
+                jumps || (step > 0 && (shuffled || (k > 0 && operands.outgrow_cache(machine))));
+            let dense = spans[k].between.is_empty()
+                && spans[k].bytes <= longest.min(self.row.extent * LINE);
+            let staged = k == 0 && self.stream && lanes.is_some();
+            helps && dense && !staged && operands.footprint(self.columns[k]) > machine.l2
+        });
+        let widest =
+            (0..3).filter(|&k| self.wanted[k]).map(|k| spans[k].bytes).fold(LINE, usize::max);
+        self.lead =
+            LEAD_BYTES.div_ceil(widest).clamp(lanes.map_or(1, Lanes::rows_at_once), LEAD_ROWS);
+    }
+}
+
+impl Kernel {
+    /// The kernel for a row along which no index varies.
+    fn for_slices(spec: Spec, row: &Axis, flips: [Flip; 2]) -> Self {
+        let size = spec.dtype.size();
+        let splat = [1, 2].map(|k| row.strides[k] == 0);
+        let in_lines = |k: usize| row.strides[k] == size as isize || (k > 0 && splat[k - 1]);
+        if spec.combine == Combine::Divide
+            || row.extent == 1
+            || !(0..3).all(in_lines)
+            || flips.iter().any(|flip| flip.any())
+        {
+            Self::Strided
+        } else if spec.combine == Combine::Set
+            && !spec.product
+            && !splat[0]
+            && row.extent * size < LINE
+        {
+            Self::Narrow
+        } else {
+            Self::Vector { splat }
+        }
+    }
+
+    fn can_stream(&self, row: &Axis, size: usize) -> bool {
+        let writes_lines = match self {
+            Self::Vector { .. } => true,
+            Self::Lanes(lanes) => lanes.rows_at_once() == 1 && lanes.index.operand == 1,
+            Self::Narrow | Self::Strided => false,
+        };
+        writes_lines && row.strides[0] == size as isize && row.extent * size >= LINE
     }
 }
 

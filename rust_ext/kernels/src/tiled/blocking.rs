@@ -2,9 +2,9 @@
 //!
 //! The sizes come from sweeps over transposes, high ranks and random layouts on Zen 5.
 
-use super::shape::Shape;
+use super::shape::{Shape, cut};
 use crate::Machine;
-use crate::axes::{Axis, LINE, each, points};
+use crate::axes::{Axis, LINE, Runs, each, points};
 
 /// A tile in the target's order: with its factors' parts, it fills L1.
 const TILE: usize = 16 << 10;
@@ -115,11 +115,7 @@ impl Operands<'_> {
             return (tile.blocks, Method::Strided, false);
         }
         let tile = if crossed.contains(&true) {
-            let budget = CROSSED_TILE.max(1024 * size).min(machine.l2 / 2);
-            let across = |run: usize, k: usize| if crossed[k] { (run / 4).max(LINE) } else { 0 };
-            point
-                .fitted(budget, CROSSED_RUN, |run| [run, across(run, 1), across(run, 2)])
-                .filled(budget)
+            self.crossed_tile(crossed, machine)
         } else if packed.contains(&true) || self.far {
             tile
         } else {
@@ -127,6 +123,19 @@ impl Operands<'_> {
         };
         let (axes, roles) = self.rows(&tile.blocks);
         (tile.blocks, Method::Rows { axes, roles }, crossed.contains(&true))
+    }
+
+    fn crossed_tile(&self, crossed: [bool; 3], machine: &Machine) -> Shape<'_> {
+        let runs = |run: usize| {
+            each(|k| if k == 0 { run } else { usize::from(crossed[k]) * (run / 4).max(LINE) })
+        };
+        let fitted = |budget, run| Shape::point(self.axes, self.size).fitted(budget, run, runs);
+        let budget = CROSSED_TILE.max(1024 * self.size).min(machine.l2 / 2);
+        let small = fitted(budget, CROSSED_RUN).filled(budget);
+        // Short axes may leave so small a tile with scraps of lines. One in L2 is then the better.
+        let run = |k| Runs::of(&cut(self.axes, &small.blocks), k, self.size).bytes;
+        let scraps = (1..3).any(|k| crossed[k] && run(k) != LINE && run(k) < 2 * LINE);
+        if scraps || run(0) < 6 * LINE { fitted(machine.l2 / 4, 2 * CROSSED_RUN) } else { small }
     }
 
     /// The axis along which all the factors that do not follow the target are contiguous, if it

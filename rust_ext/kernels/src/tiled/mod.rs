@@ -1,6 +1,6 @@
 //! The engine for passes that only store: products, copies and fills, on any layout.
 //!
-//! The work is cut into *tiles*, boxes that fit in L1. A tile is computed as rows along the
+//! The work is cut into *tiles*, boxes that fit in L1 if they can. A tile is computed as rows along the
 //! target's fastest axes. An operand that is neither contiguous nor constant along those rows is
 //! first packed into scratch memory, and stays there while the tiles that follow use the same part.
 //!
@@ -21,7 +21,7 @@ use crate::pass::Origin;
 use crate::{Flip, Machine, Pass};
 use blocking::{Method, Operands, Role};
 use crossing::Crossing;
-use shape::Grid;
+use shape::{Grid, cut};
 
 pub struct Plan {
     spec: Spec,
@@ -106,8 +106,7 @@ impl Plan {
                 * (1 + usize::from(blocking.crossed)),
         };
         if let Method::Rows { axes: count, roles } = blocking.method {
-            let tile: Vec<_> =
-                axes.iter().zip(&blocking.tile).map(|(a, &n)| a.with_extent(n)).collect();
+            let tile = cut(&axes, &blocking.tile);
             let run = |axes: &[Axis], k| Runs::of(axes, k, size);
             let row_bytes = points(&tile[..count]) * size;
             plan.stream = far && roles[0] == Role::Contiguous;

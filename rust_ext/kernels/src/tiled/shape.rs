@@ -2,6 +2,11 @@
 
 use crate::axes::{Axis, LINE, coordinates, points};
 
+/// The axes of one block.
+pub fn cut(axes: &[Axis], blocks: &[usize]) -> Vec<Axis> {
+    axes.iter().zip(blocks).map(|(axis, &block)| axis.with_extent(block.min(axis.extent))).collect()
+}
+
 /// A box that is being grown.
 #[derive(Clone)]
 pub struct Shape<'a> {
@@ -88,9 +93,7 @@ pub struct Grid {
 
 impl Grid {
     pub fn new(axes: &[Axis], blocks: &[usize], reused: Option<usize>) -> Self {
-        let whole =
-            axes.iter().zip(blocks).map(|(axis, &block)| axis.with_extent(block.min(axis.extent)));
-        let mut grid = Self { axes: Vec::new(), shapes: vec![whole.collect()] };
+        let mut grid = Self { axes: Vec::new(), shapes: vec![cut(axes, blocks)] };
         for (k, (axis, &block)) in
             axes.iter().zip(blocks).enumerate().filter(|(_, (a, n))| a.extent > **n)
         {
