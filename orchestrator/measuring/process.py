@@ -1,13 +1,14 @@
 """One worker process: started, woken for each request, watched, and stopped again."""
 
+import ctypes
 import fcntl
 import os
 import signal
 import subprocess
 import sys
 import time
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from math import inf
 from multiprocessing import Pipe
 from typing import Any
@@ -26,6 +27,25 @@ START_SECONDS = 300
 OUTPUT_TAIL = 4000
 
 
+ADDR_NO_RANDOMIZE, QUERY_PERSONALITY = 0x40000, 0xFFFFFFFF
+
+
+@contextmanager
+def _fixed_addresses() -> Iterator[None]:
+    """Programs started meanwhile all get the same stack, heap and library addresses.
+
+    Random ones alias differently in the caches, which can make a worker slower than its twin for
+    its whole life. A sandbox may refuse the request, and then nothing changes.
+    """
+    personality = ctypes.CDLL(None).personality
+    before = personality(ctypes.c_ulong(QUERY_PERSONALITY))
+    personality(before | ADDR_NO_RANDOMIZE)
+    try:
+        yield
+    finally:
+        personality(before)
+
+
 class WorkerProcess:
     """Every request returns its reply or raises `CellFailure`. After a fault, `alive` is false."""
 
@@ -36,7 +56,7 @@ class WorkerProcess:
         self._output = os.memfd_create("stridebench-output")
         fcntl.fcntl(self._output, fcntl.F_SETFL, os.O_APPEND)
         descriptors = (theirs.fileno(), arena)
-        with theirs:
+        with theirs, _fixed_addresses():
             self._process = subprocess.Popen(
                 [sys.executable, "-Pm", "runners.worker", *map(str, (*descriptors, os.getpid()))],
                 env=environment,

@@ -7,7 +7,7 @@ use crate::{Combine, Machine, Pass};
 
 /// Rows longer than twice this are cut to it, so that a few wide slices spread over threads.
 const LONGEST_ROW: usize = 16 << 10;
-/// Below this many elements a scalar loop along the row costs more than queueing each of them.
+/// Below this many elements a loop over a row of indices costs more than queueing each of them.
 const SHORTEST_LOOP: usize = 6;
 
 /// From this many bytes on, a row uses its lines and its page walk well wherever it lies.
@@ -108,15 +108,20 @@ impl Operands {
         let turned =
             nearest > 0 && self.looks_up(&outer[0]) && outer[nearest].extent >= SHORTEST_LOOP;
         let row = outer.remove(if turned { nearest } else { 0 });
+        let cached = self.reach_over(std::slice::from_ref(&row), table) <= machine.llc / 2;
         let own_parts = row.strides[table] != 0 && (turned || self.looks_up(&row));
-        let block = if own_parts { self.band(&row, table, machine) } else { row.extent };
+        let block = if own_parts && (turned || !cached) {
+            self.band(&row, table, machine)
+        } else {
+            row.extent
+        };
 
         let vector = row.strides[0] == self.size as isize && !self.looks_up(&row);
         // Lanes do not prefetch single elements, which only a table outside the cache needs.
         let lanes = self.has_lanes
             && row.strides[FIRST_INDEX] == self.indices[0].size() as isize
-            && (own_parts || self.reach_over(std::slice::from_ref(&row), table) <= machine.llc / 2);
-        if (self.looks_up(&row) && !lanes) || (!vector && row.extent < SHORTEST_LOOP) {
+            && (own_parts || cached);
+        if self.looks_up(&row) && (!lanes || row.extent < SHORTEST_LOOP) {
             outer.insert(0, row);
             return vec![Nest::whole(single, outer)];
         }

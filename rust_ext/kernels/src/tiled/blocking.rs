@@ -167,7 +167,8 @@ impl Operands<'_> {
         let fastest = |k: usize| {
             self.axes.iter().all(|a| a.strides[k] == 0 || a.strides[k] >= first.strides[k])
         };
-        self.size >= 8
+        // Masked stores that miss the cache are slow, so for a target that holds sooner.
+        self.size >= if first.strides[0] == self.size as isize { 8 } else { 4 }
             && first.extent >= SCALAR_ROW
             && (0..3).any(|k| first.strides[k] > self.size as isize && fastest(k))
     }

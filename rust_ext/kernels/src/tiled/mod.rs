@@ -109,7 +109,11 @@ impl Plan {
             let tile = cut(&axes, &blocking.tile);
             let run = |axes: &[Axis], k| Runs::of(axes, k, size);
             let row_bytes = points(&tile[..count]) * size;
-            plan.stream = far && roles[0] == Role::Contiguous;
+            // The partial lines beside gaps go through the cache, so they must be few.
+            let dense = |k: &usize| axes[*k].strides[0] as usize == points(&axes[..*k]) * size;
+            let unbroken = points(&axes[..(0..axes.len()).take_while(dense).count()]) * size;
+            let in_lines = unbroken >= 8 * LINE || unbroken.is_multiple_of(LINE);
+            plan.stream = far && roles[0] == Role::Contiguous && in_lines;
             plan.side_by_side = run(&tile, 0).bytes == row_bytes;
 
             let large = each(|k| roles[k] != Role::Splat && footprints[k] > machine.l2 / 4);
@@ -120,7 +124,11 @@ impl Plan {
                     && roles[k] == Role::Contiguous
                     && run(&tile, k).between.is_empty()
             });
-            let helps = if far { !streams } else { blocking.crossed && footprint > 2 * machine.l2 };
+            let helps = if far {
+                !(streams && plan.stream)
+            } else {
+                blocking.crossed && footprint > 2 * machine.l2
+            };
             // Of a streamed target, only the ends of rows that nothing continues need fetching.
             let continued = plan.stream && run(&plan.grid.shapes[0], 0).bytes > row_bytes;
             plan.fetch = each(|k| helps && large[k] && !(k == 0 && continued));
