@@ -6,7 +6,7 @@ tested alone and in groups, because a shift too small to prove in one cell is pl
 """
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from statistics import NormalDist, fmean, harmonic_mean, median, quantiles
@@ -27,6 +27,10 @@ CELLS_TO_MEASURE_NOISE = 12
 GAINS_TO_FIT_TAIL = 5
 # A backend's cells share one process, whose luck with memory layout no averaging removes.
 PROCESS_NOISE = 0.012
+# Where a worker's threads happen to share cache lines on its heap, one case can be much slower
+# than in its twin: up to 1.4 times, for PyTorch. So a threaded cell needs this much if its case
+# moved at no other thread count.
+THREADED_LUCK = math.log(1.5)
 # A flagged cell met page faults or other load, so its own intervals are believed half as much.
 FLAGGED_FACTOR = 2
 # For normal noise: a deviation in median absolute deviations, and a median's error over a mean's.
@@ -72,9 +76,13 @@ def judge(changes: list[Change], threshold: float) -> list[Judgement]:
     ]
     lone_z = _widened(z, gains)
 
+    moved = Counter(_case_and_way(change) for change in changes if abs(change.slowdown) > band)
+
     judgements = []
     for change in changes:
         margin = max(band, lone_z * errors[change])
+        if change.cell.threads > 1 and moved[_case_and_way(change)] < 2:
+            margin = max(margin, THREADED_LUCK)
         verdict = _direction(change.slowdown)
         if abs(change.slowdown) <= band:
             verdict, why = "same", "under the threshold"
@@ -132,6 +140,10 @@ def _widened(z: float, gains: list[float]) -> float:
     *top, edge = sorted(gains, reverse=True)[: count + 1]
     reach = edge + (fmean(top) - edge) * math.log(count / FALSE_ALARM)
     return min(max(z, reach), 2 * z)
+
+
+def _case_and_way(change: Change) -> Hashable:
+    return change.cell._replace(threads=0), _direction(change.slowdown)
 
 
 def _direction(slowdown: float) -> Verdict:

@@ -17,10 +17,6 @@ BAND = 1.05
 """Ratios within this of 1 are `same`. Two workers of one backend differ by up to a few percent
 for their whole lives, through code and heap addresses, and no number of rounds removes that."""
 
-MARGIN = 1.03
-"""For `faster` or `slower`, the near end of the interval must clear this too. It lies between
-that difference and BAND, so that a true 10% is still called when the interval is 6% wide."""
-
 SHORTEST_MS = 1e-6
 """A GPU call that launches nothing can measure as zero."""
 
@@ -63,9 +59,9 @@ def speedup(baseline: Sequence[Slice], other: Sequence[Slice]) -> Estimate:
 
 
 def verdict(ratio: Estimate) -> str:
-    if ratio.value > BAND and ratio.low > MARGIN:
+    if ratio.low > BAND:
         return "faster"
-    if ratio.value < 1 / BAND and ratio.high < 1 / MARGIN:
+    if ratio.high < 1 / BAND:
         return "slower"
     if ratio.low >= 1 / BAND and ratio.high <= BAND:
         return "same"

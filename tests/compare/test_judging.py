@@ -112,3 +112,20 @@ def test_outliers_on_the_faster_side_raise_the_bar_for_a_lone_cell():
     old = make_run(CASES, **options)
     assert compare(old, suite(1, one_cell, 1.12, noise=0)).failed
     assert not compare(old, make_run(CASES, slowdown=outliers, **options)).failed
+
+
+def test_a_threaded_cell_needs_more_unless_its_case_moved_at_another_count():
+    def case(cell):
+        return (cell["backend"], cell["benchmark"], cell["dtype"]) == ("rust", CASES[0], "f32")
+
+    def threaded(cell):
+        return case(cell) and cell["threads"] == 2
+
+    def regressions(chosen, factor):
+        options = {"dtypes": ("f32", "f64"), "threads": (1, 2), "backends": ("torch", "rust")}
+        new = make_run(CASES, slowdown=lambda cell: factor if chosen(cell) else 1, **options)
+        return len(compare(make_run(CASES, **options), new).regressions)
+
+    assert regressions(threaded, 1.3) == 0
+    assert regressions(threaded, 1.7) == 1
+    assert regressions(case, 1.3) == 2

@@ -104,7 +104,8 @@ def test_a_cell_that_fails_loses_its_times_and_the_rest_go_on():
     ("ratio", "expected"),
     [
         ((1.2, 1.1, 1.3), "faster"),
-        ((0.9, 0.85, 0.96), "slower"),
+        ((0.9, 0.85, 0.95), "slower"),
+        ((0.9, 0.85, 0.96), "inconclusive"),
         ((1.04, 1.035, 1.045), "same"),
         ((1.2, 0.9, 1.6), "inconclusive"),
         ((1.0, 0.9, 1.1), "inconclusive"),
