@@ -31,7 +31,7 @@ def flags(cell: Cell, limit_ms: float | None, others: Sequence[Cell]) -> Iterato
         )
     if _often([taken.faults * FAULT_MS > DISTURBED * taken.total_ms for taken in cell.slices]):
         yield (
-            "page faults in the timed calls: the backend allocates fresh memory in each; "
+            "page faults in the timed calls: the backend allocates fresh memory in each call; "
             "write straight into `out`, and reuse scratch space"
         )
     if _often([taken.waited_ms > DISTURBED * taken.total_ms for taken in cell.slices]):
