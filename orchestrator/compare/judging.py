@@ -81,7 +81,7 @@ def judge(changes: list[Change], threshold: float) -> list[Judgement]:
     judgements = []
     for change in changes:
         margin = max(band, lone_z * errors[change])
-        if change.cell.threads > 1 and moved[_case_and_way(change)] < 2:
+        if change.cell.threads != 1 and moved[_case_and_way(change)] < 2:
             margin = max(margin, THREADED_LUCK)
         verdict = _direction(change.slowdown)
         if abs(change.slowdown) <= band:
