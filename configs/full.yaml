@@ -1,4 +1,5 @@
 # The reference suite: every op, at sizes that mostly outgrow the cache.
+# `quick` and `smoke` are these cases at their `sizes`.
 name: full
 threads: [1, max]
 dtypes: [f32]
@@ -11,11 +12,13 @@ cases:
     dtypes: [f64, c64, c128]
     label: "{n}x{n}"
     params: {n: 2048}
+    sizes: {quick: {params: {n: 1024}}, smoke: {params: {n: 64}}}
     lhs: [n, n]
     rhs: [n, n]
   - <<: *mul
     name: bin_outer_product_{n}
     params: {n: 4096}
+    sizes: {quick: {params: {n: 2048}}, smoke: {params: {n: 64}}}
     lhs: [n, 1]
     rhs: [1, n]
   - &batched
@@ -23,6 +26,7 @@ cases:
     name: bin_batched_outer_product_compact_j{j}_k{k}_o{o}_t{t}
     label: j={j};k={k};o={o};t={t}
     params: {j: 16, k: 16, o: 64, t: 64}
+    sizes: {smoke: {params: {j: 4, k: 4, o: 8, t: 8}}}
     lhs: [t, 1, k, j]
     rhs: [t, o, 1, 1]
   - <<: *batched
@@ -31,6 +35,8 @@ cases:
       - {j: 16, k: 16, o: 64, t: 64}
       - {j: 8, k: 32, o: 64, t: 64}
       - {j: 32, k: 8, o: 64, t: 64}
+    sizes:
+      smoke: {params: [{j: 4, k: 4, o: 8, t: 8}, {j: 2, k: 8, o: 8, t: 8}, {j: 8, k: 2, o: 8, t: 8}]}
     lhs: &noncompact {shape: [t, 1, j, k], permute: [0, 1, 3, 2]}
   - <<: *batched
     name: bin_batched_outer_product_noncompact_torchlike_output_j{j}_k{k}_o{o}_t{t}
@@ -43,41 +49,63 @@ cases:
   - <<: *batched
     name: bin_batched_outer_product_noncompact_single_outer_group_j{j}_k{k}_o{o}_t{t}
     params: {j: 1024, k: 1024, o: 1, t: 1}
+    sizes:
+      quick: {params: {j: 256, k: 256, o: 1, t: 1}}
+      smoke: {params: {j: 32, k: 32, o: 1, t: 1}}
     lhs: *noncompact
   - <<: *mul
-    name: bin_permuted_elementwise_mul_rank16_extent{e}
-    label: rank=16;extent={e}
-    params: {e: 3}
+    name: bin_permuted_elementwise_mul_rank{rank}_extent{e}
+    label: rank={rank};extent={e}
+    params: {rank: 16, e: 3}
     lhs: [e, e, e, e, e, e, e, e, e, e, e, e, e, e, e, e]
     rhs:
       shape: [e, e, e, e, e, e, e, e, e, e, e, e, e, e, e, e]
       permute: [7, 4, 10, 5, 12, 2, 9, 13, 1, 3, 6, 15, 14, 11, 8, 0]
+    sizes:
+      quick:
+        params: {rank: 12, e: 3}
+        lhs: &rank12 [e, e, e, e, e, e, e, e, e, e, e, e]
+        rhs: {shape: *rank12, permute: [11, 10, 9, 8, 7, 6, 5, 4, 3, 2, 1, 0]}
+      smoke:
+        params: {rank: 6, e: 3}
+        lhs: &rank6 [e, e, e, e, e, e]
+        rhs: {shape: *rank6, permute: [5, 4, 3, 2, 1, 0]}
 
   # table_*: distinct rows of a table, from wide to narrow, then columns.
-  - name: table_{rows}x{width}_index_select
+  - &rows
+    name: table_{rows}x{width}_index_select
     op: index_select
-    params: &tables
+    params:
       - {rows: 50257, width: 768, n: 16384}
       - {rows: 2000000, width: 64, n: 262144}
       - {rows: 2000000, width: 16, n: 262144}
+    sizes:
+      quick:
+        params:
+          - {rows: 8192, width: 768, n: 2048}
+          - {rows: 250000, width: 64, n: 32768}
+          - {rows: 250000, width: 16, n: 32768}
+      smoke:
+        params:
+          - {rows: 128, width: 768, n: 32}
+          - {rows: 1000, width: 64, n: 128}
+          - {rows: 1000, width: 16, n: 128}
     input: [rows, width]
     dim: 0
     index: {shape: [n], pattern: unique}
-  - &write_rows
+  - <<: *rows
     name: table_{rows}x{width}_index_copy_
     op: index_copy_
-    params: *tables
-    input: [rows, width]
-    dim: 0
-    index: {shape: [n], pattern: unique}
     source: [n, width]
-  - <<: *write_rows
+  - <<: *rows
     name: table_{rows}x{width}_index_add_
     op: index_add_
+    source: [n, width]
   - &columns
     name: table_{n}x{n}_dim1_index_select
     op: index_select
     params: {n: 4096}
+    sizes: {quick: {params: {n: 1024}}, smoke: {params: {n: 64}}}
     input: [n, n]
     dim: 1
     index: {shape: [n/2], pattern: unique}
@@ -91,94 +119,108 @@ cases:
     index: [n, n/2]
 
   # flaggems_*: FlagGems' index_copy shapes, with half of the dim written.
-  - name: flaggems_{a}x{b}_dim0_{op}
+  - &flat
+    name: flaggems_{a}x{b}_dim0_{op}
     op: "{op}"
     params:
       - {op: index_copy_, a: 1, b: 2}
       - {op: index_copy, a: 1, b: 2}
       - {op: index_copy_, a: 4096, b: 256}
       - {op: index_copy, a: 4096, b: 256}
+    sizes: {smoke: {params: {op: [index_copy_, index_copy], a: 1, b: 2}}}
     input: [a, b]
     dim: 0
     index: [(a+1)//2]
     source: [(a+1)//2, b]
-  - name: flaggems_{a}x{b}_dim1_{op}
-    op: "{op}"
-    params:
-      - {op: index_copy_, a: 1, b: 2}
-      - {op: index_copy, a: 1, b: 2}
-      - {op: index_copy_, a: 4096, b: 256}
-      - {op: index_copy, a: 4096, b: 256}
-    input: [a, b]
+  - <<: *flat
+    name: flaggems_{a}x{b}_dim1_{op}
     dim: 1
     index: [(b+1)//2]
     source: [a, (b+1)//2]
-  - name: flaggems_{a}x{b}x{c}_dim0_{op}
+  - &deep
+    name: flaggems_{a}x{b}x{c}_dim0_{op}
     op: "{op}"
     params:
       - {op: index_copy_, a: 200, b: 40999, c: 3}
       - {op: index_copy, a: 200, b: 40999, c: 3}
       - {op: index_copy_, a: 64, b: 512, c: 512}
       - {op: index_copy, a: 64, b: 512, c: 512}
+    sizes:
+      quick: &shrunk
+        params:
+          - {op: index_copy_, a: 200, b: 2561, c: 3}
+          - {op: index_copy, a: 200, b: 2561, c: 3}
+          - {op: index_copy_, a: 64, b: 128, c: 128}
+          - {op: index_copy, a: 64, b: 128, c: 128}
+      smoke: skip
     input: [a, b, c]
     dim: 0
     index: [(a+1)//2]
     source: [(a+1)//2, b, c]
-  - name: flaggems_{a}x{b}x{c}_dim1_{op}
-    op: "{op}"
-    params:
-      - {op: index_copy_, a: 200, b: 40999, c: 3}
-      - {op: index_copy, a: 200, b: 40999, c: 3}
-      - {op: index_copy_, a: 64, b: 512, c: 512}
-      - {op: index_copy, a: 64, b: 512, c: 512}
-    input: [a, b, c]
+  - <<: *deep
+    name: flaggems_{a}x{b}x{c}_dim1_{op}
+    sizes: {quick: *shrunk, smoke: {params: {op: [index_copy_, index_copy], a: 20, b: 41, c: 3}}}
     dim: 1
     index: [(b+1)//2]
     source: [a, (b+1)//2, c]
 
   # op_*: one case of each op that is not above.
-  - name: op_take
+  - &table
+    name: op_take
     op: take
-    input: [65536, 128]
-    index: [524288]
-  - name: op_embedding
+    params: {rows: 65536, width: 128}
+    sizes:
+      quick: {params: {rows: 8192, width: 128}}
+      smoke: {params: {rows: 256, width: 32}}
+    input: [rows, width]
+    index: [rows*width/16]
+  - <<: *table
+    name: op_embedding
     op: embedding
-    input: [65536, 128]
-    index: {shape: [8, 2048], pattern: zipf}
+    index: {shape: [8, rows/32], pattern: zipf}
   - &pairs
+    <<: *table
     name: op_index
     op: index
-    input: [65536, 4, 32]
-    indices: [[32768], {shape: [32768], pattern: uniform}]
+    input: [rows, 4, width/4]
+    index:
+    indices: [[rows/2], {shape: [rows/2], pattern: uniform}]
   - <<: *pairs
     name: op_index_put_
     op: index_put_
-    source: [32768, 32]
+    source: [rows/2, width/4]
   - <<: *pairs
     name: op_index_put_accumulate
     op: index_put
-    source: [32768, 32]
+    source: [rows/2, width/4]
     accumulate: true
-  - name: op_index_add
+  - <<: *table
+    name: op_index_add
     op: index_add
-    input: [65536, 128]
     dim: 0
-    index: [32768]
-    source: [32768, 128]
+    index: [rows/2]
+    source: [rows/2, width]
   - name: op_{op}
     op: "{op}"
-    params: {op: [scatter_, scatter, scatter_add_, scatter_add]}
-    input: [2048, 2048]
+    params: {op: &scatters [scatter_, scatter, scatter_add_, scatter_add], n: 2048}
+    sizes: {quick: {params: {op: *scatters, n: 1024}}, smoke: {params: {op: *scatters, n: 64}}}
+    input: [n, n]
     dim: 1
-    index: [2048, 1024]
-    source: [2048, 1024]
-  - name: op_{reduce}_{op}
-    op: "{op}"
-    params:
-      - {op: scatter_reduce_, reduce: amax}
-      - {op: scatter_reduce, reduce: mean}
-    input: [16384, 128]
+    index: [n, n/2]
+    source: [n, n/2]
+  - &reduce
+    name: op_amax_scatter_reduce_
+    op: scatter_reduce_
+    reduce: amax
+    params: {rows: 16384, width: 128}
+    sizes:
+      quick: {params: {rows: 2048, width: 128}}
+      smoke: {params: {rows: 64, width: 32}}
+    input: [rows, width]
     dim: 0
-    index: {shape: [32768, 1], expand: [32768, 128]}
-    source: [32768, 128]
-    reduce: "{reduce}"
+    index: {shape: [2*rows, 1], expand: [2*rows, width]}
+    source: [2*rows, width]
+  - <<: *reduce
+    name: op_mean_scatter_reduce
+    op: scatter_reduce
+    reduce: mean

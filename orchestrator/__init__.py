@@ -57,6 +57,6 @@ def load(directory: str | Path) -> "Run":
 
 def effective_bytes(fn: Callable[..., Any], *args: Any) -> int:
     """The bytes that a perfect kernel for `fn(*args)` must move. The arguments are left as is."""
-    from runners import traffic
+    from runners.worker import traffic
 
     return traffic.effective_bytes(fn, *args)

@@ -11,7 +11,7 @@ import typer
 from typer import Argument, Option, echo
 
 if TYPE_CHECKING:
-    from orchestrator.suite import Suite
+    from orchestrator.config.suite import Suite
 
 FAILURE, USAGE, INTERRUPTED = 1, 2, 130
 
@@ -116,7 +116,7 @@ def plan(
 ) -> None:
     """Show what would run, its peak memory and rough duration."""
     from orchestrator.machine import Machine
-    from orchestrator.preview import preview
+    from orchestrator.planning.preview import preview
 
     echo("\n".join(preview(_suite(context), Machine.here())))
 
@@ -137,8 +137,8 @@ def check(
     """
     suite = _suite(context)
 
-    from orchestrator.checking import check_suite
     from orchestrator.results import RunError
+    from orchestrator.running.checking import check_suite
 
     with _refusing(RunError):
         raise typer.Exit(0 if check_suite(suite, echo) else FAILURE)
@@ -150,10 +150,10 @@ def report(
     output: Output = None,
 ) -> None:
     """Merge runs or CSV files into one report."""
-    from orchestrator.directories import new_directory, refuse_overwrite
     from orchestrator.report import write_report
     from orchestrator.report.terminal import print_summary
     from orchestrator.results import RunError, load, merge, save
+    from orchestrator.running.directories import new_directory, refuse_overwrite
 
     with _refusing(RunError):
         if len(runs) == 1 and runs[0].is_dir() and output in (None, runs[0]):
@@ -180,8 +180,8 @@ def compare(
 ) -> None:
     """Exit with 1 if NEW has a regression against OLD."""
     from orchestrator import compare as comparing
-    from orchestrator.directories import refuse_overwrite
     from orchestrator.results import RunError, load
+    from orchestrator.running.directories import refuse_overwrite
 
     with _refusing(RunError):
         comparison = comparing.compare(load(old), load(new), threshold)

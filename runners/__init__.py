@@ -1,1 +1,1 @@
-"""What runs inside a worker: the case model, op rules, checking, timing and the kernels."""
+"""What an op means (`ops`), our kernels (`kernels`), and the process that runs them (`worker`)."""

@@ -3,9 +3,9 @@ from typing import Any, Literal, final
 
 from torch import Tensor
 
-from runners.dispatch import Prepared
-from runners.layout import Layout
-from runners.program import Program
+from runners.kernels.dispatch import Prepared
+from runners.ops.layout import Layout
+from runners.ops.program import Program
 
 PROFILE: Literal["release", "debug"]
 STREAM_VARIANTS: int
@@ -19,9 +19,14 @@ def get_num_threads() -> int: ...
 class Dispatcher:
     """Runs what `prepare` makes of the arguments, which it keeps for each layout."""
 
-    def __new__(cls, prepare: Callable[..., Prepared]) -> Dispatcher: ...
-    def __call__(self, *arguments: Any) -> Tensor: ...
-    def mul(self, lhs: Tensor, rhs: Tensor, *, out: Tensor | None = None) -> Tensor: ...
+    def __new__(
+        cls,
+        prepare: Callable[..., Prepared],
+        names: list[str],
+        by_position: int,
+        defaults: dict[str, Any],
+    ) -> Dispatcher: ...
+    def __call__(self, *arguments: Any, **named: Any) -> Tensor: ...
 
 @final
 class Kernel:

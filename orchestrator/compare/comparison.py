@@ -11,7 +11,7 @@ import polars as pl
 
 from orchestrator.compare import differences
 from orchestrator.compare.judging import Judgement, Verdict, judge
-from orchestrator.compare.pairing import Z_95, Cell, changes, rows_by_cell
+from orchestrator.compare.pairing import Z_95, CellKey, changes, rows_by_cell
 from orchestrator.report import write_report
 from orchestrator.report.cells import labelled, place
 from orchestrator.report.contrast import Contrast, Table
@@ -33,7 +33,7 @@ class Comparison:
     new: Run
     threshold: float
     judgements: list[Judgement]
-    broken: dict[Cell, str]
+    broken: dict[CellKey, str]
     """The cells that were `ok` and no longer are, with what they are now."""
     notes: list[str]
 
@@ -137,7 +137,7 @@ def compare(old: Run, new: Run, threshold: float = 0.05) -> Comparison:
     return Comparison(old, new, threshold, judge(found, threshold), broken, notes)
 
 
-def _place(cell: Cell) -> tuple[str, str, str, str]:
+def _place(cell: CellKey) -> tuple[str, str, str, str]:
     return cell.benchmark, cell.dtype, place(cell.device, cell.threads), cell.backend
 
 

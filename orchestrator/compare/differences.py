@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from statistics import median
 from typing import Any
 
-from orchestrator.compare.pairing import Cell, Change, Row, same_case
+from orchestrator.compare.pairing import CellKey, Change, Row, same_case
 from orchestrator.report.units import counted
 from orchestrator.results import Run
 
@@ -25,7 +25,7 @@ def in_setup(old: Run, new: Run) -> Iterator[str]:
             yield f"The {role} run has unchecked rows, from a CSV file."
 
 
-def in_cells(old: dict[Cell, Row], new: dict[Cell, Row]) -> Iterator[str]:
+def in_cells(old: dict[CellKey, Row], new: dict[CellKey, Row]) -> Iterator[str]:
     for column, plural in (("baseline", "baselines"), ("cache", "cache states")):
         pairs = {(old[cell][column], new[cell][column]) for cell in new if cell in old}
         for before, after in sorted(pair for pair in pairs if all(pair) and pair[0] != pair[1]):
@@ -43,7 +43,7 @@ def in_cells(old: dict[Cell, Row], new: dict[Cell, Row]) -> Iterator[str]:
 
 
 def in_references(
-    old: dict[Cell, Row], new: dict[Cell, Row], changes: list[Change], threshold: float
+    old: dict[CellKey, Row], new: dict[CellKey, Row], changes: list[Change], threshold: float
 ) -> Iterator[str]:
     """A baseline is not gated, so its own change is worth a word: it moves every ratio."""
     used = {change.cell._replace(backend=change.reference) for change in changes}
@@ -70,7 +70,7 @@ def in_references(
         yield f"Not compared, for want of a baseline in both runs: {_listed(unjudged)}."
 
 
-def _listed(cells: list[Cell]) -> str:
+def _listed(cells: list[CellKey]) -> str:
     def some(names: list[str]) -> str:
         distinct = list(dict.fromkeys(names))
         rest = f" and {len(distinct) - NAMES_SHOWN} more" if distinct[NAMES_SHOWN:] else ""

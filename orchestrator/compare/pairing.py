@@ -19,7 +19,7 @@ MEDIAN_ERROR = 1.253 / 1.349
 CSV_RUNS = 15
 
 
-class Cell(NamedTuple):
+class CellKey(NamedTuple):
     benchmark: str
     dtype: str
     device: str
@@ -31,7 +31,7 @@ class Cell(NamedTuple):
 class Change:
     """One cell in both runs. Changes are natural logarithms of new time over old."""
 
-    cell: Cell
+    cell: CellKey
     op: str
     reference: str
     before: float
@@ -48,8 +48,8 @@ class Change:
         return math.log(self.before / self.after)
 
 
-def rows_by_cell(run: Run, role: str) -> dict[Cell, Row]:
-    rows = {Cell(*(row[c] for c in CELL)): row for row in run.results.iter_rows(named=True)}
+def rows_by_cell(run: Run, role: str) -> dict[CellKey, Row]:
+    rows = {CellKey(*(row[c] for c in CELL)): row for row in run.results.iter_rows(named=True)}
     if len(rows) < run.results.height:
         raise RunError(
             f"the {role} run holds some cells more than once, as a merge of repeats or of "
@@ -63,7 +63,7 @@ def same_case(old: Row, new: Row) -> bool:
     return len({old["case_key"], new["case_key"]} - {None}) < 2
 
 
-def changes(old: dict[Cell, Row], new: dict[Cell, Row]) -> list[Change]:
+def changes(old: dict[CellKey, Row], new: dict[CellKey, Row]) -> list[Change]:
     timed = {
         cell: (old[cell], row)
         for cell, row in new.items()
@@ -103,7 +103,7 @@ def changes(old: dict[Cell, Row], new: dict[Cell, Row]) -> list[Change]:
     return found
 
 
-def _reference(cell: Cell, timed: dict[Cell, tuple[Row, Row]]) -> str | None:
+def _reference(cell: CellKey, timed: dict[CellKey, tuple[Row, Row]]) -> str | None:
     """Either run's baseline, so long as both runs timed it beside this cell."""
     for row in reversed(timed[cell]):
         beside = timed.get(cell._replace(backend=row["baseline"]))

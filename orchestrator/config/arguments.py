@@ -6,24 +6,23 @@ from pathlib import Path
 from typing import Any
 
 from orchestrator.config import indices
-from orchestrator.config.model import CaseSpec, OperandSpec
+from orchestrator.config.model import ROLES, CaseSpec, OperandSpec
 from orchestrator.config.operands import before_permute, view
 from orchestrator.config.paths import beside
 from orchestrator.config.problems import Invalid, Keys
-from runners.case import Argument, Operand
 from runners.ops import OPS, Op, OperandError
-from runners.program import Program
+from runners.ops.program import Program
+from runners.worker.case import Argument, Operand
 
 REGION_PARAMETERS = ("fn", "args")
 
 
 def parameters(op: str) -> tuple[str, ...]:
-    return OPS[op].parameters if op in OPS else REGION_PARAMETERS
+    return tuple(OPS[op].parameters) if op in OPS else REGION_PARAMETERS
 
 
 def required(op: str) -> list[str]:
-    optional = {"out", *(OPS[op].defaults if op in OPS else ())}
-    return [name for name in parameters(op) if name not in optional]
+    return [name for name in parameters(op) if op not in OPS or name not in OPS[op].defaults]
 
 
 def resolve(spec: CaseSpec, dtype: str, folder: Path) -> dict[str, Argument]:
@@ -38,7 +37,7 @@ def resolve(spec: CaseSpec, dtype: str, folder: Path) -> dict[str, Argument]:
         lambda keys, one: indices.index_view(one, folder) if _is_index(keys) else _data(one, dtype),
     )
     program = _lower(op, spec, operands)
-    if "out" in op.parameters:
+    if not op.in_place:
         shape = program.slots[program.result].shape
         operands |= _each(
             {("out",): out}, lambda _, one: _data(one, dtype, before_permute(one, shape))
@@ -46,7 +45,7 @@ def resolve(spec: CaseSpec, dtype: str, folder: Path) -> dict[str, Argument]:
         if spec.out is not None:
             _lower(op, spec, operands)
     operands |= _filled_indices(program, specs, operands, spec.dim, folder)
-    return _arguments(op.parameters, spec, operands, op.defaults)
+    return _arguments(op, spec, operands)
 
 
 def label(resolved: dict[str, Argument]) -> str:
@@ -72,7 +71,7 @@ def _operand_specs(spec: CaseSpec) -> Iterator[tuple[Keys, OperandSpec]]:
 
 
 def _is_index(keys: Keys) -> bool:
-    return keys[0] in ("index", "indices")
+    return ROLES[str(keys[0])] in ("index", "indices")
 
 
 def _each(
@@ -99,20 +98,15 @@ def _data(spec: OperandSpec, dtype: str, shape: tuple[int, ...] | None = None) -
     return view(spec, dtype, shape)
 
 
-def _arguments(
-    names: tuple[str, ...],
-    spec: CaseSpec,
-    tensors: Mapping[Keys, Any],
-    defaults: Mapping[str, bool],
-) -> dict[str, Any]:
+def _arguments(op: Op, spec: CaseSpec, tensors: Mapping[Keys, Any]) -> dict[str, Any]:
     """The call's arguments by name, with `tensors` in the places of its operands."""
     arguments = {}
-    for name in names:
+    for name in op.parameters:
         value = getattr(spec, name)
         if isinstance(value, list):
             arguments[name] = tuple(tensors[name, position] for position in range(len(value)))
         elif value is None or isinstance(value, OperandSpec):
-            arguments[name] = tensors.get((name,), defaults.get(name))
+            arguments[name] = tensors.get((name,), op.defaults.get(name))
         else:
             arguments[name] = value
     return arguments
@@ -121,7 +115,7 @@ def _arguments(
 def _lower(op: Op, spec: CaseSpec, operands: Mapping[Keys, Operand]) -> Program:
     layouts = {keys: operand.layout for keys, operand in operands.items()}
     try:
-        return op.lower(*_arguments(op.parameters, spec, layouts, op.defaults).values())
+        return op.lower(*_arguments(op, spec, layouts).values())
     except OperandError as error:
         keys = [int(key) if key.isdigit() else key for key in re.findall(r"\w+", error.operand)]
         raise Invalid(error.reason, *keys) from None
@@ -134,13 +128,13 @@ def _filled_indices(
     dim: int | None,
     folder: Path,
 ) -> dict[Keys, Operand]:
-    reaches, pattern = indices.reaches(program), indices.default_pattern(program)
+    ranges, pattern = indices.ranges_of(program), indices.default_pattern(program)
     slots = {keys: slot for slot, keys in enumerate(specs) if _is_index(keys)}
 
     def fill(keys: Keys, spec: OperandSpec) -> Operand:
-        if slots[keys] not in reaches:  # Nothing is moved, so zeros serve whatever was asked for.
+        if slots[keys] not in ranges:  # Nothing is moved, so zeros serve whatever was asked for.
             return indices.filled(operands[keys], OperandSpec(), indices.ZEROS, "uniform", folder)
-        return indices.filled(operands[keys], spec, reaches[slots[keys]], pattern, folder)
+        return indices.filled(operands[keys], spec, ranges[slots[keys]], pattern, folder)
 
     filled = _each({keys: specs[keys] for keys in slots}, fill)
     indices.check_unique(filled, dim)
@@ -152,7 +146,7 @@ def _region(spec: CaseSpec, dtype: str, folder: Path) -> dict[str, Argument]:
         if all(getattr(one, key) is None for key in indices.INDEX_KEYS):
             return view(one, one.dtype or dtype)
         operand = indices.index_view(one, folder)
-        operand = indices.filled(operand, one, indices.region_reach(one, folder), "uniform", folder)
+        operand = indices.filled(operand, one, indices.region_range(one, folder), "uniform", folder)
         indices.check_unique({(): operand})
         return operand
 

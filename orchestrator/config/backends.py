@@ -6,8 +6,8 @@ from orchestrator.config.files import File
 from orchestrator.config.model import BackendSpec
 from orchestrator.config.paths import beside
 from orchestrator.config.problems import COMMAND_LINE, Invalid, Problems, unknown
-from orchestrator.suite import Backend
-from runners.backends import BUILT_IN
+from orchestrator.config.suite import Backend
+from runners.worker.backends import BUILT_IN
 
 DEFAULT = [name for name in BUILT_IN if name != "torch-compile"]
 """Compiling takes seconds for each case, so that one has to be asked for."""
@@ -20,7 +20,7 @@ def choose(file: File, names: list[str] | None, problems: Problems) -> tuple[lis
     if "backends" in file.refused:
         return [], ""
     if baseline is not None and baseline not in listed:
-        problems.add(file.place.at("baseline"), unknown("backend", baseline, listed))
+        problems.add(file.location.at("baseline"), unknown("backend", baseline, listed))
     known = {name: Backend(name, name) for name in BUILT_IN} | listed
     chosen = []
     for position, name in enumerate(names or listed):
@@ -37,7 +37,7 @@ def _listed(file: File, problems: Problems) -> dict[str, Backend]:
     listed: dict[str, Backend] = {}
     for position, spec in enumerate(file.spec.backends or [BackendSpec(name=n) for n in DEFAULT]):
         use = spec.name
-        with problems.catching(file.place.at("backends", position)):
+        with problems.catching(file.location.at("backends", position)):
             if spec.name == "limit":
                 raise Invalid("`limit` is the name of the streaming pass in results; pick another")
             if spec.name in listed:

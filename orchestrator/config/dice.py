@@ -6,7 +6,7 @@ from random import Random
 from typing import TypeVar
 
 from orchestrator.config.model import Kind, OperandSpec
-from runners.layout import Layout
+from runners.ops.layout import Layout
 
 T = TypeVar("T")
 

@@ -13,15 +13,15 @@ from typing import Any
 import yaml
 
 from orchestrator.config import limits
-from orchestrator.config.problems import Keys, Place, Problems
+from orchestrator.config.problems import Keys, Location, Problems
 
 NULLS = ("", "~", "null", "Null", "NULL")
 STANDARD_TAG = re.compile(r"!|tag:yaml\.org,2002:(str|int|float|bool|seq|map)")
 
 
-def read(path: Path, problems: Problems) -> tuple[dict[str, Any], Place] | None:
-    """The file's top-level mapping and its place, or None if a problem stops the reading."""
-    place = Place(str(path))
+def read(path: Path, problems: Problems) -> tuple[dict[str, Any], Location] | None:
+    """The file's top-level mapping and its location, or None if a problem stops the reading."""
+    location = Location(str(path))
     try:
         with path.open("rb") as file:
             content = file.read(limits.FILE_BYTES + 1)
@@ -37,12 +37,12 @@ def read(path: Path, problems: Problems) -> tuple[dict[str, Any], Place] | None:
     except yaml.reader.ReaderError as error:
         message = f"is not text ({error.reason} at byte {error.position}); save it as UTF-8"
     except yaml.MarkedYAMLError as error:
-        place, message = _syntax_problem(error, content, str(path))
-    problems.add(place, message)
+        location, message = _syntax_problem(error, content, str(path))
+    problems.add(location, message)
     return None
 
 
-def _syntax_problem(error: yaml.MarkedYAMLError, content: bytes, file: str) -> tuple[Place, str]:
+def _syntax_problem(error: yaml.MarkedYAMLError, content: bytes, file: str) -> tuple[Location, str]:
     line = error.problem_mark.line if error.problem_mark else 0
     message = str(error.problem)
     if error.context and error.context_mark:
@@ -56,7 +56,7 @@ def _syntax_problem(error: yaml.MarkedYAMLError, content: bytes, file: str) -> t
         message += '; put quotes around text with braces, as in "{n}x{n}"'
     elif not isinstance(error, _Refusal):
         message += "; check the indentation, brackets and quotes"
-    return Place(file, lines={(): line + 1}), message
+    return Location(file, lines={(): line + 1}), message
 
 
 class _Refusal(yaml.MarkedYAMLError):
@@ -75,7 +75,7 @@ class _Builder:
         self._lines: dict[Keys, int] = {}
         self._anchors: dict[str, tuple[object, int]] = {}
         self._values = 0
-        self.root = Place(file, lines=self._lines)
+        self.root = Location(file, lines=self._lines)
 
     def document(self) -> object:
         data = None

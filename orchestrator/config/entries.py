@@ -10,10 +10,10 @@ from orchestrator.config import arguments, families
 from orchestrator.config.expressions import Params, fill, fill_words
 from orchestrator.config.files import File
 from orchestrator.config.model import CaseSpec, Grid, RandomSpec, Repeats, Rows
-from orchestrator.config.problems import Invalid, Place, Problems
+from orchestrator.config.problems import Invalid, Location, Problems
 from orchestrator.config.validation import salvage, validate
-from runners.case import Case
 from runners.ops import OPS
+from runners.worker.case import Case
 
 ALL_PARAMETERS = {name for op in (*OPS, "region") for name in arguments.parameters(op)}
 
@@ -26,8 +26,8 @@ class Entry:
     """An item of `cases`, read just far enough to know how many cases it makes."""
 
     data: dict[str, Any]
-    """Without `params`, `dtypes` and `random`."""
-    place: Place
+    """Without `params`, `dtypes`, `random` and `sizes`."""
+    location: Location
     file: File
     params: Grid | Rows
     dtypes: list[str]
@@ -45,30 +45,34 @@ class Entry:
         return (dict(zip(params, values, strict=True)) for values in product(*params.values()))
 
 
-def read_entry(data: object, place: Place, file: File, problems: Problems) -> Entry | None:
+def read_entry(data: object, location: Location, file: File, problems: Problems) -> Entry | None:
     if not isinstance(data, dict):
-        problems.add(place, "expected a case: a mapping with `name`, `op` and its operands")
+        problems.add(location, "expected a case: a mapping with `name`, `op` and its operands")
         return None
     rest = dict(data)
     shared = {key: rest.pop(key) for key in Repeats.model_fields if key in rest}
-    repeats, refused = salvage(Repeats, shared, place, problems)
+    repeats, refused = salvage(Repeats, shared, location, problems)
+    if (sized := (repeats.sizes or {}).get(file.size or "")) == "skip":
+        return None
+    if isinstance(sized, dict):
+        return read_entry(data | sized | {"sizes": None}, location, file, problems)
     written = rest.pop("params", None)
     form: type[Grid | Rows] = Rows if isinstance(written, list) else Grid
-    params = validate(form, {"params": written}, place, problems)
+    params = validate(form, {"params": written}, location, problems)
     if params is None or "random" in refused:
         return None
-    return Entry(rest, place, file, params, repeats.dtypes or file.dtypes, repeats.random)
+    return Entry(rest, location, file, params, repeats.dtypes or file.dtypes, repeats.random)
 
 
 def expand(entry: Entry, dtypes: list[str] | None, problems: Problems) -> Iterator[Named]:
     """`dtypes`, if given, replace the entry's own."""
     for params in entry.points():
-        spec = validate(CaseSpec, entry.data, entry.place, problems, params)
+        spec = validate(CaseSpec, entry.data, entry.location, problems, params)
         op = spec.op if spec else entry.data.get("op")
         if not _has_right_keys(entry, op, problems) or spec is None:
             continue
         where = ", ".join(f"{name}={value}" for name, value in params.items())
-        with problems.catching(entry.place, f" (at {where})" if where else ""):
+        with problems.catching(entry.location, f" (at {where})" if where else ""):
             if entry.random:
                 yield from _drawn(entry, entry.random, spec, params, dtypes)
             else:
@@ -84,13 +88,13 @@ def _has_right_keys(entry: Entry, op: object, problems: Problems) -> bool:
     drawn = families.DRAWN if entry.random else ()
     missing = [key for key in needs if key not in given and key not in drawn]
     for key in missing:
-        problems.add_missing_key(entry.place.at(key), f"is missing; {op} needs it")
+        problems.add_missing_key(entry.location.at(key), f"is missing; {op} needs it")
     foreign = sorted(given & ALL_PARAMETERS - set(takes))
     for key in foreign:
-        problems.add(entry.place.at(key), f"is not for {op}, which takes {', '.join(takes)}")
+        problems.add(entry.location.at(key), f"is not for {op}, which takes {', '.join(takes)}")
     doubled = [key for key in drawn if key in given]
     for key in doubled:
-        problems.add(entry.place.at(key), "is drawn by `random`; remove one of the two")
+        problems.add(entry.location.at(key), "is drawn by `random`; remove one of the two")
     return not (missing or foreign or doubled)
 
 
@@ -106,7 +110,7 @@ def _written(entry: Entry, spec: CaseSpec, params: Params, dtypes: list[str] | N
     cases = []
     for dtype in dtypes or own:
         # A dtype from the command line that the op refuses, like a complex amax, is passed over.
-        with Problems().catching(entry.place):
+        with Problems().catching(entry.location):
             cases.append(own.get(dtype) or case(dtype))
     return name, cases
 

@@ -7,17 +7,19 @@ from typing import Any, get_args
 
 from orchestrator.config import arguments
 from orchestrator.config.dice import Dice
-from orchestrator.config.model import CaseSpec, Kind, OperandSpec, RandomSpec
+from orchestrator.config.model import ROLES, CaseSpec, Kind, OperandSpec, RandomSpec
 from orchestrator.config.problems import Invalid
-from runners.arena import places
-from runners.case import Case, Pattern
-from runners.layout import DTYPES
+from runners.ops import OPS
+from runners.ops.layout import DTYPES
+from runners.ops.op import Picks
+from runners.worker.arena import allotments
+from runners.worker.case import Case, Pattern
 
-DRAWN = ("lhs", "rhs", "input", "dim", "index", "indices", "source", "out", "label")
+DRAWN = (*(name for name, role in ROLES.items() if role not in ("flag", "reduce")), "label")
 """The keys that a family fills in."""
 
-MUL_KINDS: tuple[Kind, ...] = get_args(Kind)
-INDEX_KINDS = tuple(kind for kind in MUL_KINDS if kind != "broadcast")
+KINDS: tuple[Kind, ...] = get_args(Kind)
+INDEX_KINDS = tuple(kind for kind in KINDS if kind != "broadcast")
 
 PATTERNS: tuple[Pattern, ...] = ("uniform", "uniform", "sorted", "zipf")
 
@@ -33,10 +35,10 @@ def draw(
     spec: CaseSpec, random: RandomSpec, stem: str, seed: int, dtypes: list[str]
 ) -> Iterator[Case]:
     """Each case depends on its name alone, so a larger `count` keeps the first ones."""
-    drawer = DRAWERS.get(spec.op.removesuffix("_"))
-    if drawer is None:
+    if spec.op not in OPS:
         raise Invalid(f"cannot draw the operands of {spec.op}; write them out", "random")
-    possible = MUL_KINDS if spec.op == "mul" else INDEX_KINDS
+    picks = OPS[spec.op].picks
+    drawer, possible = DRAWERS[picks], INDEX_KINDS if picks else KINDS
     kinds = random.kinds or possible
     if not set(kinds) <= set(possible):
         raise Invalid(f"for {spec.op}, use {', '.join(possible)}", "random", "kinds")
@@ -67,7 +69,7 @@ def _fitted(
 
 
 def stored_bytes(case: Case) -> int:
-    return sum(place.size for place in places(case).values())
+    return sum(location.size for location in allotments(case).values())
 
 
 def _mul(dice: Dice, spec: CaseSpec, kind: Kind, elements: float) -> Drawn:
@@ -106,8 +108,7 @@ def _table(dice: Dice, elements: float, rank: int, dim: int) -> list[int]:
 
 def _pick(dice: Dice, spec: CaseSpec, positions: int) -> tuple[int, OperandSpec]:
     """How many indices to take among `positions`, and an index operand with their pattern."""
-    plain = spec.op.removesuffix("_") in ("index_copy", "index_put", "scatter")
-    plain = plain and not spec.accumulate
+    plain = OPS[spec.op].family == "write" and OPS[spec.op].reduce(vars(spec)) is None
     count = max(1, round(positions * dice.log_uniform(1 / 16, 1 if plain else 2)))
     pattern = dice.choice(PATTERNS)
     return count, OperandSpec(shape=[count], pattern="unique" if plain else pattern)
@@ -117,7 +118,7 @@ def _with_tensors(
     dice: Dice, spec: CaseSpec, kind: Kind, table: list[int], picked: list[int], **keys: Any
 ) -> Drawn:
     """Adds `input` and what is read into or written from, one of the two laid out as `kind`."""
-    other = "source" if "source" in arguments.parameters(spec.op) else "out"
+    other = "source" if OPS[spec.op].family == "write" else "out"
     changed = dice.choice(("input", other))
     return keys | {
         key: dice.operand(shape, kind if key == changed else "contiguous")
@@ -131,7 +132,7 @@ def _along_dim(dice: Dice, spec: CaseSpec, kind: Kind, elements: float) -> Drawn
     table = _table(dice, elements, rank, dim)
     count, index = _pick(dice, spec, table[dim])
     picked = [*table[:dim], count, *table[dim + 1 :]]
-    if spec.op.startswith(("gather", "scatter")):
+    if OPS[spec.op].picks == "elements":
         column = [count if axis == dim else 1 for axis in range(rank)]
         index = index.model_copy(update={"shape": dice.choice((picked, column)), "expand": picked})
     return _with_tensors(dice, spec, kind, table, picked, dim=dim, index=index)
@@ -159,11 +160,11 @@ def _take(dice: Dice, spec: CaseSpec, kind: Kind, elements: float) -> Drawn:
     return {"input": dice.operand(table, kind), "index": index}
 
 
-DRAWERS: dict[str, Drawer] = {
-    "mul": _mul,
-    "take": _take,
-    "embedding": _embedding,
-    **dict.fromkeys(("index", "index_put"), _leading),
-    **dict.fromkeys(("index_select", "index_copy", "index_add"), _along_dim),
-    **dict.fromkeys(("gather", "scatter", "scatter_add", "scatter_reduce"), _along_dim),
+DRAWERS: dict[Picks | None, Drawer] = {
+    None: _mul,
+    "flat": _take,
+    "rows": _embedding,
+    "leading": _leading,
+    "slices": _along_dim,
+    "elements": _along_dim,
 }

@@ -17,8 +17,8 @@ from pydantic import (
 from orchestrator.config import limits
 from orchestrator.config.expressions import Params, evaluate, fill
 from orchestrator.config.problems import unknown
-from orchestrator.suite import Device
-from runners.layout import DTYPES
+from orchestrator.config.suite import Device
+from runners.ops.layout import DTYPES
 
 DTYPE_NAMES = {
     **{name: name for name in DTYPES},

@@ -6,7 +6,7 @@ from pathlib import Path
 from orchestrator.config import document, limits
 from orchestrator.config.model import FileSpec
 from orchestrator.config.paths import find_config
-from orchestrator.config.problems import Invalid, Place, Problems
+from orchestrator.config.problems import Invalid, Location, Problems
 from orchestrator.config.validation import salvage
 
 DEFAULT_DTYPES = ["f32"]
@@ -15,13 +15,14 @@ DEFAULT_DTYPES = ["f32"]
 @dataclass(frozen=True)
 class File:
     path: Path
-    place: Place
+    location: Location
     spec: FileSpec
     refused: set[str]
     """Keys whose problems are on record, and which `spec` therefore leaves out."""
     dtypes: list[str]
     seed: int
-    """`dtypes` and `seed` are the file's own, or else those of the file that includes it."""
+    size: str | None
+    """`dtypes`, `seed` and `size` are the file's own, or else those of the one including it."""
 
 
 def read_all(path: Path, problems: Problems) -> list[File]:
@@ -34,7 +35,7 @@ def read_all(path: Path, problems: Problems) -> list[File]:
             return
         chain = (*parents, file)
         for position, name in enumerate(file.spec.include):
-            with problems.catching(file.place.at("include", position)):
+            with problems.catching(file.location.at("include", position)):
                 included = find_config(name, path.parent)
                 if included.resolve() in (link.path.resolve() for link in chain):
                     raise Invalid(f"{name} leads back to this file; remove one of the includes")
@@ -52,8 +53,9 @@ def read_all(path: Path, problems: Problems) -> list[File]:
 def _read(path: Path, parent: File | None, problems: Problems) -> File | None:
     if (found := document.read(path, problems)) is None:
         return None
-    data, place = found
-    spec, refused = salvage(FileSpec, data, place, problems)
+    data, location = found
+    spec, refused = salvage(FileSpec, data, location, problems)
     dtypes, seed = (parent.dtypes, parent.seed) if parent else (DEFAULT_DTYPES, 0)
+    size = spec.size or (parent.size if parent else None)
     own_seed = seed if spec.seed is None else spec.seed
-    return File(path, place, spec, refused, spec.dtypes or dtypes, own_seed)
+    return File(path, location, spec, refused, spec.dtypes or dtypes, own_seed, size)

@@ -11,22 +11,22 @@ from orchestrator.config.model import OperandSpec
 from orchestrator.config.operands import view
 from orchestrator.config.paths import beside
 from orchestrator.config.problems import Invalid, Keys
-from runners.case import Indices, Operand, Pattern
-from runners.layout import Shape
-from runners.program import Program
+from runners.ops.layout import Shape
+from runners.ops.program import Program
+from runners.worker.case import Indices, Operand, Pattern
 
 INDEX_KEYS = ("pattern", "high", "file")
 LARGEST = {"i32": 2**31 - 1, "i64": 2**63 - 1}
 
 
-class Reach(NamedTuple):
+class IndexRange(NamedTuple):
     """What an op lets one index operand hold."""
 
     high: int
     wraps: bool
 
 
-ZEROS = Reach(1, wraps=False)
+ZEROS = IndexRange(1, wraps=False)
 
 
 class IndexFile(NamedTuple):
@@ -49,10 +49,10 @@ def index_view(spec: OperandSpec, folder: Path) -> Operand:
     return view(spec, dtype, shape)
 
 
-def reaches(program: Program) -> dict[int, Reach]:
-    """The reach of each index operand by its slot. A program that moves nothing has none."""
+def ranges_of(program: Program) -> dict[int, IndexRange]:
+    """The range of each index operand by its slot. A program that moves nothing has none."""
     return {
-        lookup.slot: Reach(prod(extent for extent, _ in lookup.digits), lookup.wrap)
+        lookup.slot: IndexRange(prod(extent for extent, _ in lookup.digits), lookup.wrap)
         for step in program.passes
         for access in (step.target, *step.factors)
         for lookup in access.lookups
@@ -65,33 +65,33 @@ def default_pattern(program: Program) -> Pattern:
 
 
 def filled(
-    operand: Operand, spec: OperandSpec, reach: Reach, default: Pattern, folder: Path
+    operand: Operand, spec: OperandSpec, allowed: IndexRange, default: Pattern, folder: Path
 ) -> Operand:
     """`operand` with the rule that fills it."""
-    high, dtype = spec.high or reach.high, operand.layout.dtype
-    if high > reach.high:
-        raise Invalid(f"{high} is past the {reach.high} positions that input has there", "high")
+    high, dtype = spec.high or allowed.high, operand.layout.dtype
+    if high > allowed.high:
+        raise Invalid(f"{high} is past the {allowed.high} positions that input has there", "high")
     if spec.file is None:
         if high - 1 > LARGEST[dtype]:
             raise Invalid(f"{dtype} cannot reach {high} positions; use i64 or `high`", "dtype")
         return replace(operand, indices=Indices(high, spec.pattern or default))
     path = beside(folder, spec.file)
     held = _describe(path)
-    low, top = max(-high if reach.wraps else 0, ~LARGEST[dtype]), min(high - 1, LARGEST[dtype])
+    low, top = max(-high if allowed.wraps else 0, ~LARGEST[dtype]), min(high - 1, LARGEST[dtype])
     if held.lowest < low or held.highest > top:
         found = f"holds values from {held.lowest} to {held.highest}"
         raise Invalid(f"{found}, but these indices must be from {low} to {top}", "file")
     return replace(operand, indices=Indices(high, file=str(path)))
 
 
-def region_reach(spec: OperandSpec, folder: Path) -> Reach:
-    """The reach of a region's index, which no op rule bounds."""
+def region_range(spec: OperandSpec, folder: Path) -> IndexRange:
+    """The range of a region's index, which no op rule bounds."""
     if spec.high is not None:
-        return Reach(spec.high, wraps=True)
+        return IndexRange(spec.high, wraps=True)
     if spec.file is None:
         raise Invalid("needs `high`, the number of positions that it indexes")
     held = _describe(beside(folder, spec.file))
-    return Reach(max(held.highest + 1, -held.lowest), wraps=True)
+    return IndexRange(max(held.highest + 1, -held.lowest), wraps=True)
 
 
 def check_unique(operands: Mapping[Keys, Operand], dim: int | None = None) -> None:

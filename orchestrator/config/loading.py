@@ -8,9 +8,9 @@ from orchestrator.config.entries import Entry, expand, read_entry
 from orchestrator.config.files import File, read_all
 from orchestrator.config.overrides import Options, Overrides, parse
 from orchestrator.config.paths import find_config
-from orchestrator.config.problems import ConfigError, Invalid, Place, Problems, closest
-from orchestrator.suite import Suite
-from runners.case import Case
+from orchestrator.config.problems import ConfigError, Invalid, Location, Problems, closest, unknown
+from orchestrator.config.suite import Suite
+from runners.worker.case import Case
 
 SWEEP_STEPS = 9
 """What `threads: sweep` counts as against the limit on cells: 1, 2, 4 ... 256."""
@@ -35,8 +35,9 @@ def load_suite(config: str | Path, overrides: Overrides | None = None) -> Suite:
     cells_a_case = len(chosen) * (SWEEP_STEPS if sweep else len(threads))
     entries = _entries(files, options, cells_a_case, problems)
     cases = _cases(entries, options, problems)
+    _check_sizes(files, problems)
     if not entries and not problems:
-        problems.add(main.place.at("cases"), "there are none; add a case or an `include`")
+        problems.add(main.location.at("cases"), "there are none; add a case or an `include`")
     if problems:
         raise problems.error()
     return Suite(
@@ -62,12 +63,12 @@ def _entries(
     entries, count = [], 0
     for file in files:
         for position, data in enumerate(file.spec.cases):
-            if entry := read_entry(data, file.place.at("cases", position), file, problems):
+            if entry := read_entry(data, file.location.at("cases", position), file, problems):
                 entries.append(entry)
                 count += entry.count(options.dtypes)
                 if count > limits.CASES or count * cells_a_case > limits.CELLS:
                     problems.add(
-                        entry.place,
+                        entry.location,
                         f"brings the suite to {count:,} cases and {count * cells_a_case:,} cells, "
                         f"over the limit of {limits.CASES:,} cases or {limits.CELLS:,} cells; "
                         "use fewer `params`, or split the config",
@@ -76,18 +77,28 @@ def _entries(
     return entries
 
 
+def _check_sizes(files: list[File], problems: Problems) -> None:
+    """A misspelt `size` would silently run the cases as they stand."""
+    found = (case.get("sizes") for f in files for case in f.spec.cases if isinstance(case, dict))
+    known = sorted({name for sizes in found if isinstance(sizes, dict) for name in sizes})
+    for file in files:
+        if file.spec.size not in (None, *known):
+            message = unknown("size", file.spec.size, known) if known else "no case has `sizes`"
+            problems.add(file.location.at("size"), message)
+
+
 def _cases(entries: list[Entry], options: Options, problems: Problems) -> dict[str, list[Case]]:
     cases: dict[str, list[Case]] = {}
-    origins: dict[str, Place] = {}
+    origins: dict[str, Location] = {}
     for entry in entries:
         for name, variants in expand(entry, options.dtypes, problems):
-            if origins.get(name) == entry.place:
+            if origins.get(name) == entry.location:
                 advice = "put each param that varies into the name, as in outer_{n}"
-                problems.add(entry.place.at("name"), f"makes {name!r} twice; {advice}")
+                problems.add(entry.location.at("name"), f"makes {name!r} twice; {advice}")
             elif name in origins:
                 message = f"{name!r} is also the name at {origins[name].position}; rename one"
-                problems.add(entry.place.at("name"), message)
-            origins[name], cases[name] = entry.place, variants
+                problems.add(entry.location.at("name"), message)
+            origins[name], cases[name] = entry.location, variants
     return cases
 
 

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal, Self, get_args
 
-from pydantic import AfterValidator, BeforeValidator, ByteSize, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, ByteSize, Field, create_model, model_validator
 from pydantic.json_schema import GenerateJsonSchema
 
 from orchestrator.config import limits
@@ -26,9 +26,10 @@ from orchestrator.config.fields import (
     one_of,
 )
 from orchestrator.config.validation import Spec
-from runners.case import Pattern
 from runners.ops import OPS
+from runners.ops.op import Role
 from runners.ops.writes import REDUCTIONS
+from runners.worker.case import Pattern
 
 Kind = Literal["contiguous", "permuted", "broadcast", "sliced", "stepped"]
 
@@ -99,9 +100,26 @@ class Repeats(Spec):
 
     dtypes: Several[DTypeName] | None = None
     random: RandomSpec | None = None
+    sizes: dict[Text, dict[str, Any] | Literal["skip"]] | None = Field(
+        default=None, description="For each `size`, keys that replace the case's own; or skip."
+    )
 
 
-class CaseSpec(Repeats):
+_ROLE_TYPES: dict[Role, Any] = {
+    "data": OperandField,
+    "index": OperandField,
+    "indices": Annotated[list[OperandField], Field(min_length=1)],
+    "dim": Integer,
+    "flag": Flag,
+    "reduce": Annotated[str, one_of("reduce", REDUCTIONS)],
+    "out": Annotated[OperandField, Field(description="Default: contiguous.")],
+}
+ROLES = {name: role for op in OPS.values() for name, role in op.roles.items()}
+_FIELDS: dict[str, Any] = {name: (_ROLE_TYPES[role] | None, None) for name, role in ROLES.items()}
+_OpArguments: Any = create_model("OpArguments", __base__=Repeats, **_FIELDS)
+
+
+class CaseSpec(_OpArguments):  # type: ignore[misc]
     """One op on one set of layouts, for each point of `params` and each dtype."""
 
     name: Text = Field(description="With {param} for each param that varies.")
@@ -110,17 +128,6 @@ class CaseSpec(Repeats):
     params: dict[str, list[int | str] | int | str] | list[dict[str, int | str]] | None = Field(
         default=None, description="A mapping is a product; a list of mappings is those rows."
     )
-    lhs: OperandField | None = None
-    rhs: OperandField | None = None
-    input: OperandField | None = None
-    dim: Integer | None = None
-    index: OperandField | None = None
-    indices: Annotated[list[OperandField], Field(min_length=1)] | None = None
-    source: OperandField | None = None
-    accumulate: Flag | None = None
-    reduce: Annotated[str, one_of("reduce", REDUCTIONS)] | None = None
-    include_self: Flag | None = None
-    out: OperandField | None = Field(default=None, description="Default: contiguous.")
     fn: Filled | None = Field(default=None, description="A region's file.py:name or module:name.")
     args: Annotated[list[OperandField], Field(min_length=1)] | None = None
 
@@ -180,6 +187,7 @@ class FileSpec(Spec):
         default=None, description="Default: warm on cpu, cold on cuda."
     )
     seed: Natural | None = Field(default=None, description="Default: 0.")
+    size: Text | None = Field(default=None, description="Which of its cases' `sizes` to take.")
     include: Annotated[list[Text], COMMAS] = Field(
         default=[], description="Files or shipped suites whose cases to add."
     )

@@ -3,8 +3,8 @@
 from orchestrator.config import limits
 from orchestrator.config.model import OperandSpec
 from orchestrator.config.problems import Invalid
-from runners.case import Operand
-from runners.layout import DTYPES, Layout, Shape
+from runners.ops.layout import DTYPES, Layout, Shape
+from runners.worker.case import Operand
 
 
 def view(spec: OperandSpec, dtype: str, shape: Shape | None = None) -> Operand:

@@ -22,7 +22,7 @@ class Invalid(ValueError):
 
 
 @dataclass(frozen=True)
-class Place:
+class Location:
     """A value in a file, or below `COMMAND_LINE`, which has neither a file nor lines."""
 
     file: str
@@ -49,47 +49,49 @@ class Place:
         return f"{self.position}: {path.removeprefix('.')}" if path else self.position
 
 
-COMMAND_LINE = Place("")
+COMMAND_LINE = Location("")
 
 
 class Problems:
     """Collects problems, so that one attempt shows them all."""
 
     def __init__(self) -> None:
-        self._found: dict[Place, str] = {}
-        self._misspelt: set[Place] = set()
+        self._found: dict[Location, str] = {}
+        self._misspelt: set[Location] = set()
 
     def __bool__(self) -> bool:
         return bool(self._found)
 
-    def add(self, place: Place, message: str) -> None:
-        """Keeps the first at each place: a sweep would repeat it for every point."""
-        self._found.setdefault(place, message)
+    def add(self, location: Location, message: str) -> None:
+        """Keeps the first at each location: a sweep would repeat it for every point."""
+        self._found.setdefault(location, message)
 
-    def add_unknown_key(self, place: Place, known: list[str]) -> None:
-        *around, key = place.keys
-        self.add(place, unknown("key", key, known))
+    def add_unknown_key(self, location: Location, known: list[str]) -> None:
+        *around, key = location.keys
+        self.add(location, unknown("key", key, known))
         if meant := closest(str(key), known):
-            self._misspelt.add(Place(place.file, (*around, meant)))
+            self._misspelt.add(Location(location.file, (*around, meant)))
 
-    def add_missing_key(self, place: Place, message: str) -> None:
+    def add_missing_key(self, location: Location, message: str) -> None:
         """Says nothing of a key that is there, but misspelt."""
-        if place not in self._misspelt:
-            self.add(place, message)
+        if location not in self._misspelt:
+            self.add(location, message)
 
     @contextmanager
-    def catching(self, place: Place, suffix: str = "") -> Iterator[None]:
-        """Records an `Invalid`, or a group of them, below `place`."""
+    def catching(self, location: Location, suffix: str = "") -> Iterator[None]:
+        """Records an `Invalid`, or a group of them, below `location`."""
         try:
             yield
         except* Invalid as group:
             for invalid in group.exceptions:
                 assert isinstance(invalid, Invalid)
-                self.add(place.at(*invalid.keys), f"{invalid}{suffix}")
+                self.add(location.at(*invalid.keys), f"{invalid}{suffix}")
 
     def error(self) -> ConfigError:
-        places = sorted(self._found, key=lambda place: (place.file, place.line))
-        return ConfigError("\n".join(f"{place}: {self._found[place]}" for place in places))
+        locations = sorted(self._found, key=lambda location: (location.file, location.line))
+        return ConfigError(
+            "\n".join(f"{location}: {self._found[location]}" for location in locations)
+        )
 
 
 def closest(word: str, known: Iterable[str]) -> str | None:

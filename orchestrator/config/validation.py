@@ -7,7 +7,7 @@ from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 from pydantic_core import ErrorDetails
 
 from orchestrator.config.expressions import Params
-from orchestrator.config.problems import Keys, Place, Problems
+from orchestrator.config.problems import Keys, Location, Problems
 
 
 class Spec(BaseModel):
@@ -29,7 +29,11 @@ EXPECTED = {"list_type": "a list", "dict_type": "a mapping", "model_type": "a ma
 
 
 def validate(
-    model: type[S], data: object, place: Place, problems: Problems, params: Params | None = None
+    model: type[S],
+    data: object,
+    location: Location,
+    problems: Problems,
+    params: Params | None = None,
 ) -> S | None:
     """`data` as a `model`, or None once its problems are recorded."""
     try:
@@ -37,7 +41,7 @@ def validate(
     except ValidationError as error:
         details = error.errors(include_url=False)
     for detail in sorted(details, key=lambda detail: detail["type"] == "missing"):
-        here = place.at(*_as_written(data, detail["loc"]))
+        here = location.at(*_as_written(data, detail["loc"]))
         if detail["type"] == "extra_forbidden":
             problems.add_unknown_key(here, _known_keys(model, detail["loc"]))
         elif detail["type"] == "missing":
@@ -48,10 +52,10 @@ def validate(
 
 
 def salvage(
-    model: type[S], data: dict[str, Any], place: Place, problems: Problems
+    model: type[S], data: dict[str, Any], location: Location, problems: Problems
 ) -> tuple[S, set[str]]:
     """A `model` of the sound keys of `data`, so that checking can go on; and the other keys."""
-    refused = {key for key in data if validate(model, {key: data[key]}, place, problems) is None}
+    refused = {key for key in data if validate(model, {key: data[key]}, location, problems) is None}
     return model.model_validate({key: data[key] for key in data if key not in refused}), refused
 
 

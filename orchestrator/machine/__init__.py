@@ -3,13 +3,13 @@
 import hashlib
 import platform
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, Self
 
 import psutil
 
 from orchestrator.machine.gpu import Gpu, find_gpu
 from orchestrator.machine.topology import Topology, read_topology
+from runners.worker import linux
 
 
 @dataclass(frozen=True)
@@ -20,9 +20,7 @@ class Machine:
 
     @classmethod
     def here(cls) -> Self:
-        lines = (line.partition(":") for line in Path("/proc/cpuinfo").read_text().splitlines())
-        names = (value.strip() for key, _, value in lines if key.strip() == "model name")
-        return cls(next(names, platform.machine()), read_topology(), find_gpu())
+        return cls(linux.cpu_name() or platform.machine(), read_topology(), find_gpu())
 
     def describe(self) -> dict[str, Any]:
         return {

@@ -1,12 +1,12 @@
 """The CPUs that this process may use, and which of them a thread count gets."""
 
-import os
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
 from orchestrator.machine.cgroups import ROOT, cpu_quota, words
+from runners.worker import linux
 
 UNKNOWN_CACHE_BYTES = 128 << 20
 """Where a sandbox hides the cache sizes: about the L3 of a large server CPU."""
@@ -65,7 +65,7 @@ class Topology:
 
 
 def read_topology(root: Path = ROOT, allowed: Iterable[int] | None = None) -> Topology:
-    ids = sorted(os.sched_getaffinity(0) if allowed is None else allowed)
+    ids = sorted(linux.allowed_cpus() if allowed is None else allowed)
     cpus = (_read_cpu(root / f"sys/devices/system/cpu/cpu{id}", id) for id in ids)
     return Topology(tuple(cpus), cpu_quota(root))
 

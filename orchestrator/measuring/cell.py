@@ -5,18 +5,17 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from statistics import median
-from typing import Any
 
-from orchestrator.measuring.seat import Seat
+from orchestrator.measuring.worker import Worker
 from orchestrator.planning import Lane
-from runners.protocol import CellFailure, Observations, Slice, Status
+from runners.worker.protocol import CellFailure, Observations, Reply, Request, Slice, Status
 
 
 @dataclass
 class Cell:
     backend: str
     lane: Lane
-    seat: Seat | None
+    worker: Worker | None
     seconds_left: float
     status: Status = "ok"
     detail: str | None = None
@@ -50,11 +49,11 @@ class Cell:
         except CellFailure as failure:
             self.fail(failure.status, stage + failure.detail)
 
-    def ask(self, method: str, *arguments: object) -> Any:
+    def ask(self, request: Request[Reply]) -> Reply:
         """Only the time that its own worker takes counts against a cell's `timeout`."""
-        assert self.seat is not None
+        assert self.worker is not None
         start = time.monotonic()
         try:
-            return self.seat.request(method, *arguments, timeout=self.seconds_left)
+            return self.worker.request(request, self.seconds_left)
         finally:
             self.seconds_left -= time.monotonic() - start

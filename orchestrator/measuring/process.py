@@ -1,14 +1,12 @@
 """One worker process: started, woken for each request, watched, and stopped again."""
 
-import ctypes
-import fcntl
 import os
 import signal
 import subprocess
 import sys
 import time
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Mapping
+from contextlib import suppress
 from math import inf
 from multiprocessing import Pipe
 from typing import Any
@@ -16,7 +14,8 @@ from typing import Any
 import psutil
 
 from orchestrator.planning import size_text
-from runners.protocol import CellFailure, Job
+from runners.worker import linux
+from runners.worker.protocol import CellFailure, Job, Reply, Request, decode, encode
 
 POLL_SECONDS = 0.1
 """How often a busy worker's memory is looked at. A leak gains under 1 GB in that time."""
@@ -27,25 +26,6 @@ START_SECONDS = 300
 OUTPUT_TAIL = 4000
 
 
-ADDR_NO_RANDOMIZE, QUERY_PERSONALITY = 0x40000, 0xFFFFFFFF
-
-
-@contextmanager
-def _fixed_addresses() -> Iterator[None]:
-    """Programs started meanwhile all get the same stack, heap and library addresses.
-
-    Random ones alias differently in the caches, which can make a worker slower than its twin for
-    its whole life. A sandbox may refuse the request, and then nothing changes.
-    """
-    personality = ctypes.CDLL(None).personality
-    before = personality(ctypes.c_ulong(QUERY_PERSONALITY))
-    personality(before | ADDR_NO_RANDOMIZE)
-    try:
-        yield
-    finally:
-        personality(before)
-
-
 class WorkerProcess:
     """Every request returns its reply or raises `CellFailure`. After a fault, `alive` is false."""
 
@@ -53,10 +33,9 @@ class WorkerProcess:
         self.memory_limit: float = inf
         self._channel, theirs = Pipe()
         # What a backend prints reaches neither the terminal nor the channel.
-        self._output = os.memfd_create("stridebench-output")
-        fcntl.fcntl(self._output, fcntl.F_SETFL, os.O_APPEND)
+        self._output = linux.memory_file("output", append=True)
         descriptors = (theirs.fileno(), arena)
-        with theirs, _fixed_addresses():
+        with theirs, linux.fixed_addresses():
             self._process = subprocess.Popen(
                 [sys.executable, "-Pm", "runners.worker", *map(str, (*descriptors, os.getpid()))],
                 env=environment,
@@ -67,7 +46,7 @@ class WorkerProcess:
                 process_group=0,  # Ctrl-C goes to the orchestrator alone
             )
         self._usage = psutil.Process(self._process.pid)
-        self._channel.send(job)
+        self._channel.send_bytes(encode(job))
 
     @property
     def alive(self) -> bool:
@@ -81,12 +60,12 @@ class WorkerProcess:
     def await_start(self) -> None:
         self._receive(START_SECONDS)
 
-    def request(self, method: str, *arguments: object, timeout: float) -> Any:
+    def request(self, request: Request[Reply], timeout: float) -> Reply:
         os.ftruncate(self._output, 0)
         self._signal(signal.SIGCONT)
         with suppress(OSError):  # it has died, which the wait for its reply reports
-            self._channel.send((method, arguments))
-        reply = self._receive(timeout)
+            self._channel.send_bytes(encode(request))
+        reply: Reply | CellFailure = self._receive(timeout)
         self._signal(signal.SIGSTOP)
         os.waitid(os.P_PID, self._process.pid, os.WSTOPPED | os.WEXITED | os.WNOWAIT)
         if isinstance(reply, CellFailure):
@@ -107,7 +86,7 @@ class WorkerProcess:
                     detail = f"its memory grew to {size_text(held)}; look for a leak in each call"
                     raise CellFailure("error", detail)
                 if ready:
-                    return self._channel.recv()
+                    return decode(self._channel.recv_bytes())
                 if self._process.poll() is not None:  # a child of its own holds the channel open
                     raise EOFError
                 if time.monotonic() > deadline:

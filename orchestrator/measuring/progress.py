@@ -9,7 +9,7 @@ from rich.progress import BarColumn, Progress, TextColumn
 from rich.table import Column
 
 from orchestrator.planning import rough_seconds
-from runners.case import Case
+from runners.worker.case import Case
 
 REDRAW_SECONDS = 0.2
 

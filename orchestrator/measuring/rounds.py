@@ -7,6 +7,7 @@ from random import Random
 from orchestrator.measuring import verdicts
 from orchestrator.measuring.cell import Cell
 from orchestrator.results.schema import LIMIT
+from runners.worker.protocol import TimeSlice
 
 TIGHT = 0.015
 """An interval this narrow is well inside the noise band, so more rounds would change no verdict."""
@@ -42,7 +43,7 @@ def play(
         for cell in shuffler.sample(cells, len(cells)):
             if cell.ok:
                 with cell.guarded("while being timed: "):
-                    cell.slices.append(cell.ask("slice"))
+                    cell.slices.append(cell.ask(TimeSlice()))
         rounds += 1
 
 

@@ -8,7 +8,7 @@ from typing import Any
 from orchestrator.measuring import verdicts
 from orchestrator.measuring.cell import Cell
 from orchestrator.measuring.flags import flags
-from orchestrator.measuring.trial import Outcome
+from orchestrator.measuring.stages import Outcome
 
 Row = dict[str, Any]
 
@@ -53,7 +53,7 @@ def _identity(cell: Cell) -> Row:
 def _times(cell: Cell, moved: int, limit_ms: float | None) -> Row:
     samples, ms = cell.samples_ms, max(cell.median_ms, verdicts.SHORTEST_MS)
     low, _, high = quantiles(samples, method="inclusive") if len(samples) > 1 else (ms, ms, ms)
-    compiles = cell.seat and cell.seat.greeting and cell.seat.greeting.compiles
+    compiles = cell.worker and cell.worker.loaded and cell.worker.loaded.compiles
     return {
         "median_ms": ms,
         "iqr_ms": high - low,

@@ -6,10 +6,10 @@ from functools import partial
 from itertools import product
 from math import prod
 
-from runners.arena import arguments_with, operands
-from runners.case import Case, Operand
-from runners.layout import Layout
 from runners.ops import OPS, OperandError
+from runners.ops.layout import Layout
+from runners.worker.arena import arguments_with, operands
+from runners.worker.case import Case, Operand
 
 MOST_ELEMENTS = 1 << 14
 """The interpreter takes tens of milliseconds for a thousand elements."""
@@ -51,7 +51,7 @@ def _capped(case: Case, capped: Callable[[int], int]) -> Case:
 
     def smaller(name: str) -> Operand:
         layout, indices = found[name].layout, found[name].indices
-        if indices and case.op == "take":
+        if indices and case.op in OPS and OPS[case.op].picks == "flat":
             elements = prod(map(capped, found["input"].layout.shape))
             indices = replace(indices, high=min(indices.high, elements))
         elif indices:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from scipy.special import stdtrit
 
-from runners.protocol import Slice
+from runners.worker.protocol import Slice
 
 TRIM = 0.2
 """The share of rounds dropped at each end. The usual choice for a trimmed mean: nearly as

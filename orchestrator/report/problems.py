@@ -22,7 +22,7 @@ class Problem:
 
 
 @dataclass(frozen=True)
-class Problems:
+class Troubles:
     warnings: list[str]
     failed: list[Problem]
     flagged: list[Problem]
@@ -32,7 +32,7 @@ class Problems:
     """Unsupported or skipped."""
 
 
-def problems(run: Run, cells: pl.DataFrame) -> Problems:
+def problems(run: Run, cells: pl.DataFrame) -> Troubles:
     cells = cells.with_columns(label=pl.format("{} {} ({})", "case", "dtype", "panel"))
     explained = cells.with_columns(cause=pl.col("detail").fill_null("no cause was recorded"))
     # A flag's symptom has the cell's own figures in it, and what follows is shared.
@@ -48,7 +48,7 @@ def problems(run: Run, cells: pl.DataFrame) -> Problems:
             cause=pl.col("flags").str.replace(SYMPTOM, ""),
         )
     )
-    return Problems(
+    return Troubles(
         warnings=_warnings(run, cells),
         failed=_grouped(explained.filter(pl.col("status").is_in(FAILED))),
         flagged=_grouped(flagged),

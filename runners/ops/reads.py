@@ -1,43 +1,46 @@
-"""The ops that read at indices."""
+"""The ops that read at indices. Each one's rule gives its selection and the result's shape."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
-from runners.layout import Layout, Shape
 from runners.ops import selections
+from runners.ops.layout import Layout, Shape
+from runners.ops.program import Program
 from runners.ops.rules import Builder, OperandError
 from runners.ops.selections import Selection
-from runners.program import Program
+
+Read = tuple[Selection, Shape]
 
 
-def lower_index_select(input: Layout, dim: int, index: Layout, out: Layout | None) -> Program:
+def slices(input: Layout, dim: int, index: Layout) -> Read:
     selection = selections.slices(input, dim, selections.as_vector(index))
     if not input.shape and index.numel != 1:
         raise OperandError("index", f"a 0-d input takes one index, not {index.numel}")
-    return _read(Builder(input, index), selection, selection.shape if input.shape else (), out)
+    return selection, selection.shape if input.shape else ()
 
 
-def lower_gather(input: Layout, dim: int, index: Layout, out: Layout | None) -> Program:
-    return _read(Builder(input, index), selections.elements(input, dim, index), index.shape, out)
+def elements(input: Layout, dim: int, index: Layout) -> Read:
+    return selections.elements(input, dim, index), index.shape
 
 
-def lower_take(input: Layout, index: Layout, out: Layout | None) -> Program:
-    return _read(Builder(input, index), selections.flat(input, index), index.shape, out)
+def flat(input: Layout, index: Layout) -> Read:
+    return selections.flat(input, index), index.shape
 
 
-def lower_embedding(input: Layout, index: Layout, out: Layout | None) -> Program:
+def rows(input: Layout, index: Layout) -> Read:
     if len(input.shape) != 2:
         raise OperandError("input", f"{input.shape} is not a table with two axes")
     selection = selections.slices(input, 0, index)
-    return _read(Builder(input, index), selection, selection.shape, out)
+    return selection, selection.shape
 
 
-def lower_index(input: Layout, indices: Sequence[Layout | None], out: Layout | None) -> Program:
+def leading(input: Layout, indices: Sequence[Layout | None]) -> Read:
     selection = selections.advanced(input, indices)
-    build = Builder(input, *(index for index in indices if index is not None))
-    return _read(build, selection, selection.shape, out)
+    return selection, selection.shape
 
 
-def _read(build: Builder, selection: Selection, shape: Shape, out: Layout | None) -> Program:
+def lower(rule: Callable[..., Read], inputs: Sequence[Any], out: Layout | None) -> Program:
+    (selection, shape), build = rule(*inputs), Builder(*inputs)
     result = build.output(out, shape, build.slots[0].dtype)
     build.emit(selection.shape, build.whole(result, len(selection.shape)), selection.access)
     return build.program(result)

@@ -1,10 +1,11 @@
 """Argument rules that several ops share, and the builder of their programs."""
 
 from collections.abc import Sequence
+from typing import Any
 
-from runners.layout import Layout, Shape
-from runners.overlap import overlaps_itself
-from runners.program import Access, Combine, Extra, Pass, Program
+from runners.ops.layout import Layout, Shape
+from runners.ops.overlap import overlaps_itself
+from runners.ops.program import Access, Combine, Extra, Pass, Program
 
 
 class OperandError(ValueError):
@@ -49,8 +50,10 @@ def strides_over(layout: Layout, rank: int) -> Shape:
 class Builder:
     """Collects the slots and passes of one call."""
 
-    def __init__(self, *arguments: Layout) -> None:
-        self.slots = list(arguments)
+    def __init__(self, *arguments: Any) -> None:
+        """Each layout among the arguments, or in a list among them, gets a slot."""
+        items = (item for a in arguments for item in (a if type(a) in (list, tuple) else [a]))
+        self.slots = [item for item in items if isinstance(item, Layout)]
         self.extras: list[Extra] = []
         self.passes: list[Pass] = []
 

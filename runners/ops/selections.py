@@ -7,9 +7,9 @@ index tensors follow it.
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from runners.layout import Layout, Shape
+from runners.ops.layout import Layout, Shape
+from runners.ops.program import Access, Lookup, Pass
 from runners.ops.rules import OperandError, OperandIndexError, broadcast, strides_over
-from runners.program import Access, Lookup, Pass
 
 
 class Selection(NamedTuple):

@@ -1,18 +1,17 @@
 """The ops that write or combine at indices.
 
-Each is a `Rule` that says which elements of `input` are updated, and from which of `source`.
-`lower_in_place` and `lower_out_of_place` turn any rule into a program.
+Each one's rule gives the selection of `input` that is updated, and the strides of `source` over it.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from math import inf
-from typing import Any, NamedTuple
+from typing import Any
 
-from runners.layout import DTYPES, Layout, Shape
 from runners.ops import selections
+from runners.ops.layout import DTYPES, Layout, Shape
+from runners.ops.program import Access, Combine, Program
 from runners.ops.rules import Builder, OperandError, padded, same_dtype, strides_over
 from runners.ops.selections import Selection, at_least_1d
-from runners.program import Access, Combine, Program
 
 REDUCTIONS: dict[str, Combine] = {
     "sum": "add",
@@ -23,34 +22,24 @@ REDUCTIONS: dict[str, Combine] = {
 }
 
 
-class Update(NamedTuple):
-    selection: Selection
-    source_strides: Shape
-    combine: Combine = "set"
-    include_self: bool = True
-    mean_along: int | None = None
+Write = tuple[Selection, Shape]
 
 
-Rule = Callable[..., Update]
-
-
-def index_copy(input: Layout, dim: int, index: Layout, source: Layout) -> Update:
+def slices(input: Layout, dim: int, index: Layout, source: Layout) -> Write:
     selection = selections.slices(input, dim, selections.as_vector(index))
     if at_least_1d(source).shape != selection.shape:
         reason = f"shape {source.shape} is not {selection.shape}, a slice of input for each index"
         raise OperandError("source", reason)
-    return Update(selection, at_least_1d(source).strides)
+    return selection, at_least_1d(source).strides
 
 
-def index_add(input: Layout, dim: int, index: Layout, source: Layout) -> Update:
+def slices_of_equal_rank(input: Layout, dim: int, index: Layout, source: Layout) -> Write:
     if len(source.shape) != len(input.shape) or (not input.shape and index.numel != 1):
         raise OperandError("source", f"{source.shape} needs as many axes as input {input.shape}")
-    return index_copy(input, dim, index, source)._replace(combine="add")
+    return slices(input, dim, index, source)
 
 
-def index_put(
-    input: Layout, indices: Sequence[Layout | None], source: Layout, accumulate: bool
-) -> Update:
+def leading(input: Layout, indices: Sequence[Layout | None], source: Layout) -> Write:
     selection = selections.advanced(input, indices)
     rank = len(selection.shape)
     extents = padded(source.shape, rank, 1)
@@ -59,10 +48,10 @@ def index_put(
     ):
         reason = f"{source.shape} does not broadcast to the indexed shape {selection.shape}"
         raise OperandError("source", reason)
-    return Update(selection, strides_over(source, rank), "add" if accumulate else "set")
+    return selection, strides_over(source, rank)
 
 
-def scatter(input: Layout, dim: int, index: Layout, source: Layout) -> Update:
+def elements(input: Layout, dim: int, index: Layout, source: Layout) -> Write:
     selection = selections.elements(input, dim, index)
     source = at_least_1d(source)
     if index.numel and (
@@ -70,74 +59,44 @@ def scatter(input: Layout, dim: int, index: Layout, source: Layout) -> Update:
         or any(m < n for m, n in zip(source.shape, selection.shape, strict=True))
     ):
         raise OperandError("source", f"{source.shape} does not cover index {index.shape}")
-    return Update(selection, source.strides)
+    return selection, source.strides
 
 
-def scatter_add(input: Layout, dim: int, index: Layout, source: Layout) -> Update:
-    return scatter(input, dim, index, source)._replace(combine="add")
-
-
-def scatter_reduce(
-    input: Layout, dim: int, index: Layout, source: Layout, reduce: str, include_self: bool
-) -> Update:
-    if reduce not in REDUCTIONS:
+def lower(
+    rule: Callable[..., Write], inputs: Sequence[Any], reduce: str | None, named: Mapping[str, Any]
+) -> Program:
+    (input, *rest), build = inputs, Builder(*inputs)
+    source, dtype, rank = len(build.slots) - 1, input.dtype, len(input.shape)
+    if reduce is not None and reduce not in REDUCTIONS:
         raise OperandError("reduce", f"{reduce!r} is not one of {', '.join(REDUCTIONS)}")
-    if reduce in ("amax", "amin") and DTYPES[input.dtype].kind == "complex":
-        raise OperandError("reduce", f"{reduce} needs an order, and {input.dtype} has none")
-    return scatter(input, dim, index, source)._replace(
-        combine=REDUCTIONS[reduce],
-        include_self=bool(include_self),
-        mean_along=selections.axis_of(input, dim) if reduce == "mean" else None,
-    )
-
-
-def lower_in_place(rule: Rule, input: Layout, *rest: Any) -> Program:
-    build = Builder(input, *_tensors(rest))
-    source = len(build.slots) - 1
-    return _write(build, rule(input, *rest), build.writable("input", 0), source)
-
-
-def lower_out_of_place(rule: Rule, input: Layout, *rest_and_out: Any) -> Program:
-    *rest, out = rest_and_out
-    build = Builder(input, *_tensors(rest))
-    source = len(build.slots) - 1
-    result = build.output(out, input.shape, input.dtype)
-    rank = len(input.shape)
-    build.emit(input.shape, build.whole(result, rank), build.whole(0, rank))
-    return _write(build, rule(build.slots[result], *rest), result, source)
-
-
-def _tensors(arguments: Sequence[Any]) -> list[Layout]:
-    found = []
-    for argument in arguments:
-        if isinstance(argument, Layout):
-            found.append(argument)
-        elif isinstance(argument, list | tuple):
-            found += _tensors(argument)
-    return found
-
-
-def _write(build: Builder, update: Update, result: int, source: int) -> Program:
-    dtype = build.slots[result].dtype
+    if reduce in ("amax", "amin") and DTYPES[dtype].kind == "complex":
+        raise OperandError("reduce", f"{reduce} needs an order, and {dtype} has none")
+    if "out" in named:
+        result = build.output(named["out"], input.shape, dtype)
+        build.emit(input.shape, build.whole(result, rank), build.whole(0, rank))
+    else:
+        result = build.writable("input", 0)
+    (shape, target), source_strides = rule(build.slots[result], *rest)
     same_dtype("source", build.slots[source], dtype)
-    shape, target = update.selection.shape, update.selection.access._replace(slot=result)
     if 0 in shape:
         return build.program(result)
-    if not update.include_self:
-        build.emit(shape, target, build.constant(_identity(update, dtype), dtype, len(shape)))
-    build.emit(shape, target, Access(source, update.source_strides), combine=update.combine)
-    if update.mean_along is not None:
-        _divide_by_counts(build, shape, target, update.mean_along, update.include_self)
+    target, combine = target._replace(slot=result), REDUCTIONS[reduce] if reduce else "set"
+    if not (include_self := bool(named.get("include_self", True))):
+        build.emit(shape, target, build.constant(_identity(combine, dtype), dtype, len(shape)))
+    build.emit(shape, target, Access(source, source_strides), combine=combine)
+    if reduce == "mean":
+        dim = selections.axis_of(input, named["dim"])
+        _divide_by_counts(build, shape, target, dim, include_self)
     return build.program(result)
 
 
-def _identity(update: Update, dtype: str) -> float:
-    if update.combine in ("add", "mul"):
-        return int(update.combine == "mul")
+def _identity(combine: Combine, dtype: str) -> float:
+    if combine in ("add", "mul"):
+        return int(combine == "mul")
     if DTYPES[dtype].kind == "int":
         lowest = -(1 << 8 * DTYPES[dtype].size - 1)
-        return lowest if update.combine == "max" else ~lowest
-    return -inf if update.combine == "max" else inf
+        return lowest if combine == "max" else ~lowest
+    return -inf if combine == "max" else inf
 
 
 def _divide_by_counts(

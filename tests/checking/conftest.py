@@ -4,11 +4,11 @@ from dataclasses import dataclass
 import pytest
 
 from orchestrator.config import load_suite
-from runners.arena import Pages, arena_bytes
-from runners.checking.referee import Referee
-from runners.operands import Operands
-from runners.ops import KEYWORD_ONLY
-from runners.protocol import CellFailure, Job
+from runners.ops import OPS
+from runners.worker.arena import Pages, arena_bytes
+from runners.worker.checking.referee import Referee
+from runners.worker.operands import Operands
+from runners.worker.protocol import CellFailure, Job
 
 
 @dataclass
@@ -25,10 +25,9 @@ class Bench:
         return self.operands.arguments
 
     def problem(self, function, turn=0):
-        arguments = dict(self.prepare(turn))
-        keywords = {name: arguments.pop(name) for name in KEYWORD_ONLY if name in arguments}
+        by_position, named = OPS[self.case.op].split(self.prepare(turn))
         self.referee.reset()
-        function(*arguments.values(), **keywords)
+        function(*by_position, **named)
         try:
             self.referee.judge()
         except CellFailure as failure:

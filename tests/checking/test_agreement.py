@@ -4,10 +4,16 @@ import pytest
 import torch
 
 from orchestrator.measuring.shrinking import MOST_ELEMENTS, shrink
-from runners.arena import operands
-from runners.backends import BUILT_IN, BUILT_IN_DEVICES, DEFAULT_DEVICES, numpy_views, torch_eager
-from runners.backends.loading import load_backend
 from runners.ops import OPS
+from runners.worker.arena import operands
+from runners.worker.backends import (
+    BUILT_IN,
+    BUILT_IN_DEVICES,
+    DEFAULT_DEVICES,
+    numpy_views,
+    torch_eager,
+)
+from runners.worker.backends.loading import load_backend
 
 ALL = "dtypes: [f16, bf16, f32, f64, c64, c128, i32, i64]"
 ORDERED = "dtypes: [f16, bf16, f32, f64, i32, i64]"

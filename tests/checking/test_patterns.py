@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import torch
 
-from runners.backends import numpy_views, torch_eager
+from runners.worker.backends import numpy_views, torch_eager
 
 
 def indices(bench, index, turn=0, extent=1000):

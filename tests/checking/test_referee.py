@@ -1,8 +1,8 @@
 import pytest
 import torch
 
-from runners.backends import torch_eager
-from runners.checking import referee
+from runners.worker.backends import torch_eager
+from runners.worker.checking import referee
 
 BINS = "input: [17], dim: 0, index: {shape: [200000], pattern: zipf}, source: [200000]"
 DUPLICATES = "input: [6, 4], dim: 0, index: {shape: [40], pattern: uniform}, source: [40, 4]"

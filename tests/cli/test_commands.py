@@ -53,7 +53,7 @@ def test_reports_need_no_torch(tmp_path):
 
 
 def test_workers_import_nothing_that_starts_threads_of_its_own():
-    code = "import sys, runners.worker, runners.contender, runners.checking.referee as _; "
+    code = "import sys, runners.worker.roles, runners.worker.checking.referee; "
     code += "sys.exit(bool({'polars', 'seaborn', 'orchestrator', 'triton'} & set(sys.modules)))"
     assert subprocess.run([sys.executable, "-c", code], cwd=ROOT).returncode == 0
 

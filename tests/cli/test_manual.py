@@ -5,7 +5,7 @@ import shlex
 from pathlib import Path
 
 import orchestrator
-from orchestrator.environment import thread_variables
+from orchestrator.measuring.environment import thread_variables
 
 DOCS = Path(__file__).parents[2] / "docs"
 

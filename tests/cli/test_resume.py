@@ -13,9 +13,9 @@ import pytest
 
 import orchestrator
 from orchestrator.config import load_suite
-from orchestrator.identity import case_key, conditions
-from orchestrator.journal import Journal
 from orchestrator.results import RunError
+from orchestrator.running.identity import case_key, conditions
+from orchestrator.running.journal import Journal
 
 ROOT = Path(__file__).parents[2]
 

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from orchestrator.config.model import OperandSpec
 from orchestrator.config.operands import view
 from orchestrator.config.problems import Invalid
-from runners.case import Indices
+from runners.worker.case import Indices
 
 ROWS = "input: [10, 4], dim: 0"
 

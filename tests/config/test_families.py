@@ -1,8 +1,8 @@
 import pytest
 
 from orchestrator.config.families import stored_bytes
-from runners.layout import DTYPES, Layout
 from runners.ops import OPS
+from runners.ops.layout import DTYPES, Layout
 
 
 def family(op="mul", random="count: 40", extra=""):

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from orchestrator.config import ConfigError, json_schema, limits, load_suite
-from orchestrator.suite import Backend
+from orchestrator.config.suite import Backend
 
 MUL = "op: mul, lhs: [4], rhs: [4]"
 CASES = f"cases: [{{name: a, {MUL}}}]"
@@ -243,3 +243,21 @@ def test_loading_imports_nothing_heavy():
         "print({'torch', 'numpy', 'polars', 'scipy'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
+
+
+def test_a_size_picks_each_cases_keys_through_an_include(load):
+    Path("cases.yaml").write_text("""
+    cases:
+      - {name: "a{n}", op: mul, params: {n: 64}, lhs: [n], rhs: [n],
+         sizes: {tiny: {params: {n: 2}, dtypes: [f64]}}}
+      - {name: b, op: mul, lhs: [9], rhs: [9], sizes: {tiny: skip}}
+      - {name: c, op: mul, lhs: [9], rhs: [9]}
+    """)
+
+    def cases(text):
+        return [f"{case.name} {case.dtype}" for case in load(text).cases]
+
+    assert cases("include: [cases.yaml]") == ["a64 f32", "b f32", "c f32"]
+    assert cases("{include: [cases.yaml], size: tiny}") == ["a2 f64", "c f32"]
+    with pytest.raises(ConfigError, match="size: unknown size 'tyni'; use one of tiny"):
+        cases("{include: [cases.yaml], size: tyni}")

@@ -6,7 +6,7 @@ import torch
 import triton
 import triton.language as tl
 
-from runners.interpreter import check_guarded
+from runners.worker.interpreter import check_guarded
 
 
 @triton.jit

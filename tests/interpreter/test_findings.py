@@ -2,7 +2,7 @@ from pathlib import Path
 
 import pytest
 
-from runners.interpreter import guarded
+from runners.worker.interpreter import guarded
 from tests.interpreter.subprocesses import interpreted
 
 SOURCE = (Path(__file__).parent / "planted.py").read_text().splitlines()

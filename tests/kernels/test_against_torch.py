@@ -8,9 +8,9 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from runners.layout import DTYPES
+from runners.kernels.tensors import torch_dtype
 from runners.ops import OPS, OperandError
-from runners.tensors import torch_dtype
+from runners.ops.layout import DTYPES
 
 
 class Calls:

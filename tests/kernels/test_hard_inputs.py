@@ -4,9 +4,9 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from runners.layout import DTYPES
+from runners.kernels.tensors import torch_dtype
 from runners.ops import OperandError
-from runners.tensors import torch_dtype
+from runners.ops.layout import DTYPES
 
 
 @pytest.fixture(autouse=True)

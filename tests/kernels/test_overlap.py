@@ -3,8 +3,8 @@ from itertools import product
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from runners.layout import DTYPES, Layout
-from runners.overlap import overlap, overlaps_itself
+from runners.ops.layout import DTYPES, Layout
+from runners.ops.overlap import overlap, overlaps_itself
 
 layouts = st.builds(
     lambda axes, dtype: Layout(tuple(n for n, _ in axes), tuple(s for _, s in axes), dtype),

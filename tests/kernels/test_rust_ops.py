@@ -9,7 +9,7 @@ import pytest
 import torch
 
 from runners import rust_ops
-from runners.backends import strided_kernel
+from runners.worker.backends import strided_kernel
 
 
 @pytest.fixture(autouse=True)

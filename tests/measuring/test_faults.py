@@ -8,7 +8,7 @@ import psutil
 import pytest
 
 import orchestrator
-from orchestrator.measuring import seat
+from orchestrator.measuring import worker
 
 BACKEND = Path(__file__).with_name("misbehaving.py")
 NAMES = [behaviour.__name__ for behaviour in runpy.run_path(str(BACKEND))["BEHAVIOURS"]]
@@ -43,7 +43,7 @@ def run(tmp_path_factory):
     cases = (CASE.format(name=name, rows=at + 2) for at, name in enumerate(NAMES))
     (folder / "suite.yaml").write_text(CONFIG.format(backend=BACKEND) + "".join(cases))
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(seat, "SLACK_BYTES", 200 << 20)
+        patch.setattr(worker, "SLACK_BYTES", 200 << 20)
         return orchestrator.run(folder / "suite.yaml", folder / "run", runs=4)
 
 

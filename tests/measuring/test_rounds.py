@@ -11,7 +11,7 @@ from orchestrator.measuring.cell import Cell
 from orchestrator.measuring.flags import flags
 from orchestrator.measuring.verdicts import Estimate
 from orchestrator.planning import Lane
-from runners.protocol import CellFailure, Observations, Slice
+from runners.worker.protocol import CellFailure, Observations, Slice
 
 
 class Script:
@@ -20,7 +20,7 @@ class Script:
     def __init__(self, times, noise=0.0, spikes=0.0, seed=0, runs=None, crash=None):
         self.random, self.now, self.order = Random(seed), 0.0, []
         self.times, self.noise, self.spikes, self.crash = times, noise, spikes, crash
-        self.cells = {name: Cell(name, lane(1), Seat(self, name), 1e9) for name in times}
+        self.cells = {name: Cell(name, lane(1), Worker(self, name), 1e9) for name in times}
         rounds.play([*self.cells.values()], "base", runs, Random(seed), lambda: self.now)
 
     def slice(self, name):
@@ -41,7 +41,7 @@ class Script:
         return len(self.cells["base"].slices)
 
 
-class Seat:
+class Worker:
     def __init__(self, script, name):
         self.request = lambda method, timeout: script.slice(name)
 

@@ -1,7 +1,7 @@
 import pytest
 
 from runners import rust_ops
-from runners.backends import numpy_views
+from runners.worker.backends import numpy_views
 
 
 @pytest.fixture(params=[rust_ops, numpy_views], ids=["fused", "op by op"])

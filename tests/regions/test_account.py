@@ -2,7 +2,7 @@ import pytest
 import torch
 
 from configs.regions import expert_combine
-from runners import regions
+from runners.worker import regions
 
 TABLE, ROWS, INDEX, WEIGHTS = 512_000, 51_200, 800, 800
 

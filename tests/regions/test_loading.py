@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from runners import regions
+from runners.worker import regions
 
 SOURCE = """
 import torch

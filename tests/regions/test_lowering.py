@@ -5,12 +5,13 @@ import torch
 import torch.nn.functional as F
 
 from configs import regions as shipped
-from runners import regions, rust_ops
-from runners.backends import numpy_views, torch_eager
-from runners.regions.graph import trace
-from runners.regions.slots import plan_slots
-from runners.storage import storage_of
-from runners.watching import Watcher
+from runners import rust_ops
+from runners.kernels.regions.graph import trace
+from runners.kernels.regions.slots import plan_slots
+from runners.kernels.storage import storage_of
+from runners.worker import regions
+from runners.worker.backends import numpy_views, torch_eager
+from runners.worker.watching import Watcher
 
 
 def arguments():

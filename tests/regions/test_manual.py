@@ -5,8 +5,9 @@ import torch
 
 import orchestrator
 from orchestrator.config import load_suite
-from runners import regions, rust_ops
-from runners.tensors import torch_dtype
+from runners import rust_ops
+from runners.kernels.tensors import torch_dtype
+from runners.worker import regions
 
 MANUAL = (Path(__file__).parents[2] / "docs" / "regions.md").read_text()
 LAYERS, BYTES = re.findall(r"```python\n(.*?)```", MANUAL, re.DOTALL)

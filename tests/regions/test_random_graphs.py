@@ -6,13 +6,14 @@ from itertools import combinations
 import pytest
 import torch
 
-from runners import regions, rust_ops
-from runners.backends import numpy_views
-from runners.regions.graph import trace
-from runners.regions.slots import plan_slots
-from runners.storage import storage_of, tensors_in
-from runners.traffic.flow import count
-from runners.traffic.recording import record
+from runners import rust_ops
+from runners.kernels.regions.graph import trace
+from runners.kernels.regions.slots import plan_slots
+from runners.kernels.storage import storage_of, tensors_in
+from runners.worker import regions
+from runners.worker.backends import numpy_views
+from runners.worker.traffic.flow import count
+from runners.worker.traffic.recording import record
 
 SHAPES = [(6, 4), (4, 3, 2), (6, 1), (2, 2, 6)]
 

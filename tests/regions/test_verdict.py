@@ -2,7 +2,7 @@ import pytest
 import torch
 
 from configs.regions import expert_combine, message_passing
-from runners.regions import verify
+from runners.worker.regions import verify
 
 
 def graph(dtype):

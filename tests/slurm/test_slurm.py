@@ -10,10 +10,10 @@ from pathlib import Path
 
 import pytest
 
-from orchestrator import slurm
 from orchestrator.config import ConfigError, load_suite
 from orchestrator.planning import rough_seconds
 from orchestrator.results import load
+from orchestrator.running import slurm
 
 ROOT = Path(__file__).parents[2]
 MANUAL = (ROOT / "docs/clusters.md").read_text()

@@ -4,8 +4,8 @@ import subprocess
 
 import pytest
 
-from runners.timing.cpu import BLOCK_MS, CpuTimer
-from runners.timing.threads import Threads
+from runners.worker.timing.cpu import BLOCK_MS, CpuTimer
+from runners.worker.timing.threads import Threads
 
 
 class Scripted:

@@ -4,7 +4,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from runners.traffic import effective_bytes
+from runners.worker.traffic import effective_bytes
 
 ROW = 8 * 8
 """`x` and `y` are ten rows of this many bytes, and `i` is three indices that name two of them."""

@@ -3,7 +3,7 @@ import tracemalloc
 import pytest
 import torch
 
-from runners.traffic import Traffic, effective_bytes, op_traffic
+from runners.worker.traffic import Traffic, effective_bytes, op_traffic
 
 F64 = torch.float64
 T, S, W = (torch.ones(shape, dtype=F64) for shape in [(1000, 64), (100, 64), (100, 1)])

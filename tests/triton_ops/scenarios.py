@@ -10,10 +10,10 @@ from typing import NamedTuple
 
 import torch
 
-from runners.layout import Layout
+from runners.kernels.tensors import layout_of, torch_dtype
 from runners.ops import OPS
-from runners.program import Access, Lookup, Pass, Program
-from runners.tensors import layout_of, torch_dtype
+from runners.ops.layout import Layout
+from runners.ops.program import Access, Lookup, Pass, Program
 
 
 class Scenario(NamedTuple):
@@ -189,7 +189,7 @@ def check(name, device):
     program, tensors, expected = scenario(name)
     tensors = [moved(tensor, device) for tensor in tensors]
     if name.startswith("wide_offsets"):
-        from runners.triton_ops.launch import compile_program
+        from runners.kernels.triton.launch import compile_program
 
         compile_program(program)(tensors)
     else:
@@ -209,7 +209,7 @@ def misuse(op, bad, device):
 
 
 def _outcome(run, *arguments):
-    from runners.interpreter import guarded
+    from runners.worker.interpreter import guarded
 
     try:
         with guarded(seed=0):

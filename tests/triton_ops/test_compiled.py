@@ -5,10 +5,10 @@ import re
 import pytest
 from triton.backends.compiler import GPUTarget
 
-from runners.layout import Layout
+from runners.kernels.triton.build import build, numbers_of, variant_of
+from runners.kernels.triton.plan import plans
 from runners.ops import OPS
-from runners.triton_ops.build import build, numbers_of, variant_of
-from runners.triton_ops.plan import plans
+from runners.ops.layout import Layout
 from tests.triton_ops.scenarios import NAMES, scenario
 
 SM_90 = GPUTarget("cuda", 90, 32)

@@ -5,7 +5,8 @@ from pathlib import Path
 import pytest
 import torch
 
-from runners import gpu_timing, triton_ops
+from runners import triton_ops
+from runners.worker.timing import gpu as gpu_timing
 from tests.triton_ops import scenarios
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")

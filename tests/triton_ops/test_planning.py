@@ -6,13 +6,13 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from runners.layout import DTYPES, Layout
+from runners.kernels.triton.build import variant_of
+from runners.kernels.triton.pieces import pieces
+from runners.kernels.triton.plan import divisor, plans
+from runners.kernels.triton.tiling import tile
 from runners.ops import OPS
-from runners.program import Access, Lookup, Pass
-from runners.triton_ops.build import variant_of
-from runners.triton_ops.pieces import pieces
-from runners.triton_ops.plan import divisor, plans
-from runners.triton_ops.tiling import tile
+from runners.ops.layout import DTYPES, Layout
+from runners.ops.program import Access, Lookup, Pass
 
 seeded = settings(derandomize=True, deadline=None, max_examples=300)
 

@@ -4,8 +4,8 @@ use std::sync::{Arc, Mutex};
 
 use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
-use pyo3::types::{PyInt, PyList, PyNone, PyString, PyTuple};
-use pyo3::{PyTraverseError, PyVisit, intern};
+use pyo3::types::{PyDict, PyInt, PyList, PyString, PyTuple};
+use pyo3::{PyTraverseError, PyVisit};
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
@@ -25,7 +25,7 @@ enum Tag {
     Flags,
 }
 
-/// A `runners.dispatch.Prepared`.
+/// A `runners.kernels.dispatch.Prepared`.
 struct Entry {
     prepared: Py<PyAny>,
     launch: Py<PyAny>,
@@ -34,9 +34,12 @@ struct Entry {
     result: usize,
 }
 
-#[pyclass(frozen, module = "runners._native")]
+#[pyclass(frozen, dict, module = "runners._native")]
 pub struct Dispatcher {
     prepare: Py<PyAny>,
+    /// Each one's name, and its default if it has one.
+    parameters: Vec<(Py<PyString>, Option<Py<PyAny>>)>,
+    by_position: usize,
     cache: Mutex<FxHashMap<Vec<i64>, Arc<Entry>>>,
 }
 
@@ -52,26 +55,43 @@ struct Arguments<'py> {
 #[pymethods]
 impl Dispatcher {
     #[new]
-    fn new(prepare: Py<PyAny>) -> Self {
-        Self { prepare, cache: Mutex::default() }
+    fn new(
+        prepare: Py<PyAny>,
+        names: Vec<String>,
+        by_position: usize,
+        defaults: &Bound<PyDict>,
+    ) -> PyResult<Self> {
+        let parameters = names.iter().map(|name| {
+            let default = defaults.get_item(name)?.map(Bound::unbind);
+            Ok((PyString::intern(defaults.py(), name).unbind(), default))
+        });
+        let parameters = parameters.collect::<PyResult<_>>()?;
+        Ok(Self { prepare, parameters, by_position, cache: Mutex::default() })
     }
 
-    #[pyo3(signature = (*arguments))]
-    fn __call__<'py>(&self, arguments: &Bound<'py, PyTuple>) -> PyResult<Bound<'py, PyAny>> {
-        self.dispatch(arguments.py(), &arguments.iter_borrowed().collect::<SmallVec<[_; 8]>>())
-    }
-
-    /// `self("mul", lhs, rhs, out)`. A Python wrapper would add a tenth to a small product.
-    #[pyo3(signature = (lhs, rhs, *, out = None))]
-    fn mul<'py>(
+    /// Binds the arguments here, because a Python wrapper would add a tenth to a small call.
+    #[pyo3(signature = (*given, **named))]
+    fn __call__<'py>(
         &self,
-        lhs: &Bound<'py, PyAny>,
-        rhs: &Bound<'py, PyAny>,
-        out: Option<&Bound<'py, PyAny>>,
+        given: &Bound<'py, PyTuple>,
+        named: Option<&Bound<'py, PyDict>>,
     ) -> PyResult<Bound<'py, PyAny>> {
-        let py = lhs.py();
-        let (name, none) = (intern!(py, "mul").as_any(), PyNone::get(py));
-        self.dispatch(py, &[name, lhs, rhs, out.unwrap_or(none.as_any())].map(Bound::as_borrowed))
+        let py = given.py();
+        let mut arguments: SmallVec<[_; 8]> = given.iter().collect();
+        let mut unused = named.map_or(0, |named| named.len());
+        for (name, default) in self.parameters.iter().skip(given.len()) {
+            let found = named.map(|named| named.get_item(name)).transpose()?.flatten();
+            unused -= usize::from(found.is_some());
+            arguments.extend(found.or_else(|| Some(default.as_ref()?.bind(py).clone())));
+        }
+        if given.len() > self.by_position || unused > 0 || arguments.len() < self.parameters.len() {
+            let mut names: Vec<_> = self.parameters.iter().map(|p| p.0.to_string()).collect();
+            names.splice(self.by_position..self.by_position, ["*".into()]);
+            let wanted = names.join(", ");
+            let wanted = wanted.trim_end_matches(", *");
+            return Err(PyTypeError::new_err(format!("the arguments must be ({wanted})")));
+        }
+        self.dispatch(py, &arguments)
     }
 
     fn __traverse__(&self, visit: PyVisit) -> Result<(), PyTraverseError> {
@@ -83,7 +103,7 @@ impl Dispatcher {
     fn dispatch<'py>(
         &self,
         py: Python<'py>,
-        arguments: &[Borrowed<'_, 'py, PyAny>],
+        arguments: &[Bound<'py, PyAny>],
     ) -> PyResult<Bound<'py, PyAny>> {
         let torch = Torch::get(py)?;
         let mut call = Arguments::default();
@@ -127,7 +147,7 @@ impl Dispatcher {
         py: Python<'py>,
         torch: &Torch,
         call: &mut Arguments<'py>,
-        arguments: &[Borrowed<'_, 'py, PyAny>],
+        arguments: &[Bound<'py, PyAny>],
     ) -> PyResult<Arc<Entry>> {
         // No Python code may run under the lock: it could switch to a thread that waits for it.
         let cache = || self.cache.lock().expect("nothing panics under this lock");

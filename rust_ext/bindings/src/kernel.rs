@@ -1,4 +1,4 @@
-//! Turns a `runners.program.Program` into plans.
+//! Turns a `runners.ops.program.Program` into plans.
 
 use pyo3::exceptions::{PyIndexError, PyValueError};
 use pyo3::prelude::*;

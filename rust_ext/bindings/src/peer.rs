@@ -2,28 +2,28 @@
 
 use pyo3::exceptions::PyNotImplementedError;
 use pyo3::prelude::*;
-use stridebench_peer::{Call, StridedError, View};
+use stridebench_peer::{Operation, StridedError, View};
 
 use crate::kernel::{Kernel, Layout};
 
 #[pyfunction]
 pub fn peer_mul(layouts: [Layout; 3]) -> PyResult<Kernel> {
     let [lhs, rhs, out] = views(layouts)?;
-    kernel(size(&out), Ok(Call::Mul { out, lhs, rhs }))
+    kernel(size(&out), Ok(Operation::Mul { out, lhs, rhs }))
 }
 
 #[pyfunction]
 pub fn peer_gather(dim: usize, layouts: [Layout; 3]) -> PyResult<Kernel> {
     let [input, index, out] = views(layouts)?;
     let axis = input.dims.len() - 1 - dim;
-    kernel(size(&out), Call::gather(out, input, axis, index))
+    kernel(size(&out), Operation::gather(out, input, axis, index))
 }
 
 #[pyfunction]
 pub fn peer_scatter(dim: usize, layouts: [Layout; 4]) -> PyResult<Kernel> {
     let [input, index, source, out] = views(layouts)?;
     let axis = input.dims.len() - 1 - dim;
-    kernel(size(&out), Call::scatter(out, input, axis, index, source))
+    kernel(size(&out), Operation::scatter(out, input, axis, index, source))
 }
 
 /// The same memory with the axes reversed, which makes a row-major tensor column-major.
@@ -41,7 +41,7 @@ fn size(view: &View) -> usize {
     view.dims.iter().product()
 }
 
-fn kernel(elements: usize, call: Result<Call, StridedError>) -> PyResult<Kernel> {
+fn kernel(elements: usize, call: Result<Operation, StridedError>) -> PyResult<Kernel> {
     let refused =
         |error: StridedError| PyNotImplementedError::new_err(format!("strided-kernel: {error}"));
     let call = call.map_err(refused)?;

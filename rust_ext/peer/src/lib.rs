@@ -28,13 +28,13 @@ pub struct View {
     pub strides: Vec<isize>,
 }
 
-pub enum Call {
+pub enum Operation {
     Mul { out: View, lhs: View, rhs: View },
     Gather { plan: Box<GatherPlan>, out: View, input: View, index: View },
     Scatter { plan: Box<ScatterPlan>, out: View, input: View, index: View, source: View },
 }
 
-impl Call {
+impl Operation {
     /// Slices of `input` along `axis`, one for each index.
     pub fn gather(out: View, input: View, axis: usize, index: View) -> Result<Self> {
         let mut slice_sizes = input.dims.clone();
@@ -119,12 +119,12 @@ impl View {
     }
 
     unsafe fn read<T>(&self, slots: Slots) -> RawStridedRef<'_, T> {
-        // SAFETY: as `Call::run`.
+        // SAFETY: as `Operation::run`.
         unsafe { RawStridedRef::new_unchecked(&*self.data(slots), &self.dims, &self.strides, 0) }
     }
 
     unsafe fn write<T>(&self, slots: Slots) -> RawStridedMut<'_, T> {
-        // SAFETY: as `Call::run`.
+        // SAFETY: as `Operation::run`.
         unsafe {
             RawStridedMut::new_unchecked(&mut *self.data(slots), &self.dims, &self.strides, 0)
         }

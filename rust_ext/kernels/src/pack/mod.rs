@@ -39,10 +39,10 @@ enum Method {
     /// and the destination from each of `columns`; either may stand for several axes.
     Transpose { unit: usize, rows: Vec<isize>, columns: Vec<isize> },
     /// Any mapping, as masked permutes from one line to another.
-    Shuffle { steps: Vec<Step>, patterns: Vec<Pattern> },
+    Shuffle { steps: Vec<Permute>, patterns: Vec<Pattern> },
 }
 
-struct Step {
+struct Permute {
     offsets: [isize; 2],
     pattern: usize,
 }
@@ -139,7 +139,7 @@ fn shuffle(size: usize, axes: &[Axis]) -> Candidate {
                 patterns.push(pattern.clone());
                 patterns.len() - 1
             });
-            steps.push(Step { offsets: [to, from], pattern });
+            steps.push(Permute { offsets: [to, from], pattern });
         }
     }
     let cost = steps.len() * SHUFFLE_COST;

@@ -29,7 +29,7 @@ pub struct Plan {
     flips: [Flip; 3],
     grid: Grid,
     /// The tiles of a region, for each of the grid's shapes.
-    regions: Vec<Vec<Step>>,
+    regions: Vec<Vec<Stop>>,
     /// One for each shape. The first is the largest.
     tiles: Vec<Tile>,
     stream: bool,
@@ -42,7 +42,7 @@ pub struct Plan {
     traffic: usize,
 }
 
-struct Step {
+struct Stop {
     offsets: [isize; 3],
     tile: usize,
 }
@@ -85,7 +85,7 @@ impl Plan {
                 })
                 .collect();
             let places = (0..inner.len()).map(|index| inner.locate(index));
-            places.map(|(offsets, shape)| Step { offsets, tile: numbers[shape] }).collect()
+            places.map(|(offsets, shape)| Stop { offsets, tile: numbers[shape] }).collect()
         };
         let regions = grid.shapes.iter().map(&mut steps_of).collect();
 

@@ -11,7 +11,7 @@ use crate::writer::{Held, Holding};
 use crate::{Slots, pool, scalar, with_element};
 
 /// A tile, and where each operand's part of it starts.
-type Place<'a> = (&'a Tile, [*mut u8; 3]);
+type Located<'a> = (&'a Tile, [*mut u8; 3]);
 
 impl Plan {
     /// # Safety
@@ -49,9 +49,9 @@ impl Plan {
         buffers: [*mut u8; 3],
         stream: Option<Holding>,
     ) {
-        let (mut last, mut waiting): ([_; 3], Option<Place>) = ([None; 3], None);
+        let (mut last, mut waiting): ([_; 3], Option<Located>) = ([None; 3], None);
         // Each tile is computed once the next is known, so as to prefetch it.
-        let mut advance = |coming: Option<Place<'a>>| {
+        let mut advance = |coming: Option<Located<'a>>| {
             if let Some((tile, at)) = std::mem::replace(&mut waiting, coming) {
                 let starts = coming.map_or(at, |(_, starts)| starts);
                 let next = each(|k| {
@@ -80,7 +80,7 @@ impl Plan {
     #[inline(always)]
     unsafe fn compute(
         &self,
-        (tile, at): Place,
+        (tile, at): Located,
         next: [isize; 3],
         last: &mut [Option<(*const Tile, *mut u8)>; 3],
         buffers: [*mut u8; 3],

@@ -1,0 +1,102 @@
+"""Builds a run's tables and run.json from its journal."""
+
+import subprocess
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
+from orchestrator.config.suite import Suite
+from orchestrator.results import Run
+from orchestrator.results.schema import FORMAT_VERSION, RESULTS, SAMPLES
+from orchestrator.running.identity import versions
+from orchestrator.running.journal import Journal
+from runners.worker.arena import arguments_with, operands
+from runners.worker.case import Case, Operand
+
+PER_SAMPLE = ("round", "ms", "calls")
+
+
+def assemble(suite: Suite, journal: Journal, command: list[str], started: str) -> Run:
+    rows, samples = [], []
+    machines, libraries = {}, versions()
+    workers: dict[tuple[Any, ...], dict[str, Any]] = {}
+    for case, key, record in journal.records():
+        label, names = record["machine"], {"benchmark": case.name, "dtype": case.dtype}
+        shared = names | _columns(case) | {"suite": suite.name, "case_key": key, "machine": label}
+        rows += [row | shared for row in record["rows"]]
+        samples += [cell | names for cell in record["samples"]]
+        machines[label] = record["description"]
+        libraries |= record["versions"]
+        for worker in record["workers"]:
+            slot = (label, worker["backend"], worker["device"], worker["threads"])
+            if (worker["threads_used"] or 0) >= (workers.get(slot, worker)["threads_used"] or 0):
+                workers[slot] = {"machine": label} | worker
+    meta = {
+        "format_version": FORMAT_VERSION,
+        "config": _resolved(suite),
+        "command": command,
+        "started": started,
+        "complete": not journal.missing(),
+        "git_commit": _git_commit(),
+        "versions": libraries,
+        "machines": machines,
+        "workers": list(workers.values()),
+    }
+    nested = {name: pl.List(kind) if name in PER_SAMPLE else kind for name, kind in SAMPLES.items()}
+    flat = pl.DataFrame(samples, nested).explode(PER_SAMPLE)
+    return Run(pl.DataFrame(rows, RESULTS), flat, meta)
+
+
+def _columns(case: Case) -> dict[str, str]:
+    lines = [f"{name}: {_operand_text(operand)}" for name, operand in operands(case)]
+    lines += [
+        f"{name}: {Path(value).name if isinstance(value, str) else value}"
+        for name, value in case.arguments.items()
+        if not isinstance(value, Operand | tuple)
+    ]
+    return {"shape": case.shape, "op": case.op, "family": case.family, "operands": "\n".join(lines)}
+
+
+def _operand_text(operand: Operand) -> str:
+    layout, indices = operand.layout, operand.indices
+    parts = [f"{layout.dtype} {list(layout.shape)}", f"strides {list(layout.strides)}"]
+    if operand.offset:
+        parts.append(f"offset {operand.offset}")
+    if indices is not None:
+        parts.append(f"{Path(indices.file).name if indices.file else indices.pattern}")
+        parts[-1] += f" below {indices.high}"
+    return ", ".join(parts)
+
+
+def _resolved(suite: Suite) -> dict[str, Any]:
+    """Files appear by name alone, since runs get published."""
+    backends = [asdict(backend) | {"use": Path(backend.use).name} for backend in suite.backends]
+    return vars(suite) | {"backends": backends, "cases": list(map(_resolved_case, suite.cases))}
+
+
+def _resolved_case(case: Case) -> dict[str, Any]:
+    found = dict(operands(case))
+
+    def plain(name: str) -> dict[str, Any]:
+        layout, offset, indices = found[name].layout, found[name].offset, found[name].indices
+        view = {"shape": layout.shape, "strides": layout.strides, "dtype": layout.dtype}
+        if indices is None:
+            return view | {"offset": offset}
+        file = indices.file and Path(indices.file).name
+        return view | {"offset": offset} | asdict(indices) | {"file": file}
+
+    arguments = arguments_with(case, plain)
+    if "fn" in arguments:
+        arguments["fn"] = Path(arguments["fn"]).name
+    return {"name": case.name, "op": case.op, "dtype": case.dtype, **arguments}
+
+
+def _git_commit() -> str | None:
+    """Of the working directory, which is where the kernels under test usually live."""
+    try:
+        found = subprocess.run(["git", "rev-parse", "HEAD"], capture_output=True, check=True)
+    except (OSError, subprocess.CalledProcessError):
+        return None
+    return found.stdout.decode().strip()

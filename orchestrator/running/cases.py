@@ -1,0 +1,38 @@
+"""Measures cases into a run's journal."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from orchestrator.config.suite import Suite
+from orchestrator.machine import Machine
+from orchestrator.measuring.progress import CaseProgress
+from orchestrator.measuring.rows import result_rows, sample_columns
+from orchestrator.measuring.stages import run_case
+from orchestrator.measuring.workers import Workers
+from orchestrator.running.journal import Journal
+from runners.worker.case import Case
+
+
+def measure_cases(suite: Suite, cases: Sequence[Case], directory: Path) -> None:
+    """Journals each of `cases` that is missing. Several hosts may share a run's directory."""
+    journal = Journal(directory, suite)
+    if not (cases := [case for case in cases if not journal.has(case)]):
+        return
+    machine = Machine.here()
+    with CaseProgress(cases) as progress, Workers(suite, machine, timed=True) as workers:
+        extension = workers.referee.loaded
+        assert extension is not None
+        label, description = machine.label, machine.describe() | {"simd": extension.simd}
+        for case in progress:
+            outcome = run_case(case, workers, progress.tick)
+            record = {
+                "machine": label,
+                "description": description,
+                "versions": {"strided-kernel": extension.crate},
+                "workers": [
+                    worker.describe() for worker in workers.timed_workers() if worker.loaded
+                ],
+                "rows": list(result_rows(outcome, suite.baseline)),
+                "samples": list(sample_columns(outcome)),
+            }
+            journal.write(case, record)

@@ -1,0 +1,1 @@
+"""Traces a PyTorch function, fuses its steps, and gives each value a place."""

@@ -1,0 +1,110 @@
+"""Compiles the kernel for a plan. Given a target, this needs no GPU."""
+
+from collections.abc import Iterator, Sequence
+from math import gcd
+from typing import Any, NamedTuple
+
+import triton
+import triton.language as tl
+from triton.compiler import ASTSource
+
+from runners.kernels.triton.kernel import run_pass
+from runners.kernels.triton.locality import VECTOR_BYTES
+from runners.kernels.triton.plan import Divisor, Plan
+from runners.ops.layout import DTYPES, Layout
+
+Path = tuple[int, ...]
+
+_POINTERS = {
+    "f16": "*fp16",
+    "bf16": "*bf16",
+    "f32": "*fp32",
+    "f64": "*fp64",
+    "c64": "*fp32",
+    "c128": "*fp64",
+    "i32": "*i32",
+    "i64": "*i64",
+}
+# Numbers whose alignment changes no access, and so should not cost a compilation.
+_UNALIGNED = {"tiles", "magic", "shift", "high", "span"}
+
+
+class Variant(NamedTuple):
+    """All that the compiler is told. Plans with equal variants share a kernel."""
+
+    pointers: tuple[str, ...]
+    types: tuple[Any, ...]
+    """The plan, with each leaf replaced by its type."""
+    constants: tuple[tuple[Path, object], ...]
+    alignments: tuple[tuple[Path, int], ...]
+    warps: int
+
+    @property
+    def parameters(self) -> list[str]:
+        """The types of the compiled kernel's parameters: the pointers, then `numbers_of` a plan."""
+        return [*self.pointers, *(t for _, _, t in _leaves(self.types, ()) if t != "constexpr")]
+
+
+def variant_of(plan: Plan, slots: Sequence[Layout]) -> Variant:
+    vector = plan.vector.value
+    constants = []
+    alignments: list[tuple[Path, int]] = []
+    for slot, layout in enumerate(slots):
+        in_vectors = vector > 1 or (plan.paired and plan.target.walk.slot == slot)
+        # Every tensor is aligned to its element, which keeps a complex number in one piece.
+        known = VECTOR_BYTES if layout.aligned and in_vectors else DTYPES[layout.dtype].size
+        alignments.append(((0, slot), known))
+    for path, name, leaf in _leaves(plan, (1,)):
+        if isinstance(leaf, tl.constexpr):
+            constants.append((path, leaf.value))
+        elif name not in _UNALIGNED:
+            alignments.append((path, gcd(leaf, vector)))
+    pointers = tuple(_POINTERS[layout.dtype] for layout in slots)
+    types = _types(plan, "", plan.wide.value)
+    return Variant(pointers, types, tuple(constants), tuple(alignments), plan.warps.value)
+
+
+def numbers_of(plan: Plan) -> tuple[int, ...]:
+    return tuple(leaf for _, _, leaf in _leaves(plan, ()) if not isinstance(leaf, tl.constexpr))
+
+
+def build(variant: Variant, target: object = None) -> Any:
+    """Triton's compiled kernel, for the current device unless a target is given."""
+    source = ASTSource(
+        run_pass,
+        {"pointers": variant.pointers, "plan": variant.types},
+        dict(variant.constants),
+        {path: [["tt.divisibility", multiple]] for path, multiple in variant.alignments},
+    )
+    options = {
+        "num_warps": variant.warps,
+        "enable_fp_fusion": True,
+        # Without `debug` Triton drops assertions. Its overflow checks would come with them, but
+        # offsets are summed modulo 2^32 on purpose.
+        "debug": True,
+        "sanitize_overflow": False,
+    }
+    return triton.compile(source, target, options)
+
+
+def _fields(node: tuple[Any, ...]) -> Iterator[tuple[str, Any]]:
+    return zip(getattr(node, "_fields", [""] * len(node)), node, strict=True)
+
+
+def _leaves(node: tuple[Any, ...], path: Path) -> Iterator[tuple[Path, str, Any]]:
+    for i, (name, child) in enumerate(_fields(node)):
+        if isinstance(child, tuple):
+            yield from _leaves(child, (*path, i))
+        else:
+            yield (*path, i), name, child
+
+
+def _types(node: Any, name: str, wide: bool) -> Any:
+    if isinstance(node, tuple):
+        children = [_types(child, field, wide) for field, child in _fields(node)]
+        return type(node)(*children) if hasattr(node, "_fields") else tuple(children)
+    if isinstance(node, tl.constexpr):
+        return "constexpr"
+    if name in Divisor._fields:
+        return "u32"
+    return "i64" if wide and name not in ("points", "tiles") else "i32"

@@ -1,0 +1,77 @@
+"""What an entry of the op table holds."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from inspect import Parameter, signature
+from typing import Any, Literal
+
+from runners.ops import elementwise, reads, writes
+from runners.ops.program import Program
+
+Arguments = Mapping[str, Any]
+Family = Literal["elementwise", "read", "write"]
+Role = Literal["data", "index", "indices", "dim", "flag", "reduce", "out"]
+Picks = Literal["slices", "rows", "elements", "flat", "leading"]
+"""What one index stands for: a slice along `dim`, a row, an element of its own line along `dim`,
+an element by row-major position, or, with the other `indices`, a point of the leading axes."""
+
+
+@dataclass(frozen=True)
+class Op:
+    declaration: Callable[..., Any]
+    """Gives the name and the parameters, each annotated with its role and its names in ATen."""
+    family: Family
+    rule: Callable[..., Any]
+    """Checks the shapes of the inputs and of `dim`. The family's module lowers what it returns."""
+    picks: Picks | None
+    reduce: Callable[[Arguments], str | None]
+    """How a write joins its updates, as a key of `REDUCTIONS`. None overwrites."""
+    aten: tuple[str, ...]
+    """The ATen operators, or their overloads, that do the same work."""
+
+    @property
+    def name(self) -> str:
+        return self.declaration.__name__
+
+    @cached_property
+    def parameters(self) -> Mapping[str, Parameter]:
+        return signature(self.declaration).parameters
+
+    @cached_property
+    def roles(self) -> dict[str, Role]:
+        return {name: p.annotation.__metadata__[0] for name, p in self.parameters.items()}
+
+    @cached_property
+    def defaults(self) -> dict[str, Any]:
+        return {name: p.default for name, p in self.parameters.items() if p.default is not p.empty}
+
+    @property
+    def in_place(self) -> bool:
+        return "out" not in self.roles.values()
+
+    @property
+    def target(self) -> str:
+        """The parameter that the op writes."""
+        return next(iter(self.having("out") or self.parameters))
+
+    def having(self, *roles: Role) -> list[str]:
+        return [name for name, role in self.roles.items() if role in roles]
+
+    def aten_names(self, parameter: str) -> tuple[str, ...]:
+        return (parameter, *self.parameters[parameter].annotation.__metadata__[1:])
+
+    def split(self, arguments: Arguments) -> tuple[list[Any], dict[str, Any]]:
+        """The arguments as a backend's function takes them: by position, and by name."""
+        named = {n: arguments[n] for n, p in self.parameters.items() if p.kind is p.KEYWORD_ONLY}
+        return [arguments[name] for name in self.parameters if name not in named], named
+
+    def lower(self, *arguments: Any) -> Program:
+        """Takes every argument in order, with a `Layout` for each tensor."""
+        named = dict(zip(self.parameters, arguments, strict=True))
+        inputs = [named[name] for name in self.having("data", "index", "indices", "dim")]
+        if self.family == "write":
+            return writes.lower(self.rule, inputs, self.reduce(named), named)
+        family = reads if self.family == "read" else elementwise
+        program: Program = family.lower(self.rule, inputs, named.get("out"))
+        return program

@@ -1,0 +1,83 @@
+"""Where a case's operands lie in the memory file that all workers map."""
+
+import mmap
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+from runners.ops import OPS
+from runners.ops.layout import DTYPES
+from runners.worker import linux
+from runners.worker.case import Case, Operand
+
+GUARD = 4096
+"""Bytes of poison on each side of a storage: one page, which also keeps storages page-aligned."""
+
+
+class Allotment(NamedTuple):
+    """The storage of one operand. `start` and `size` are in bytes."""
+
+    name: str
+    operand: Operand
+    start: int
+    size: int
+
+    @property
+    def end(self) -> int:
+        return self.start + self.size
+
+    @property
+    def guard_end(self) -> int:
+        return -(-self.end // GUARD) * GUARD + GUARD
+
+
+def operands(case: Case) -> Iterator[tuple[str, Operand]]:
+    """Each tensor argument, with a name such as `lhs` or `indices[1]`."""
+    for name, argument in case.arguments.items():
+        if isinstance(argument, Operand):
+            yield name, argument
+        elif isinstance(argument, tuple):
+            yield from ((f"{name}[{at}]", operand) for at, operand in enumerate(argument))
+
+
+def arguments_with(case: Case, value_of: Callable[[str], Any]) -> dict[str, Any]:
+    """The case's arguments, with each operand replaced by the value for its name."""
+    replaced: dict[str, Any] = dict(case.arguments)
+    for name, argument in case.arguments.items():
+        if isinstance(argument, Operand):
+            replaced[name] = value_of(name)
+        elif isinstance(argument, tuple):
+            replaced[name] = tuple(value_of(f"{name}[{at}]") for at in range(len(argument)))
+    return replaced
+
+
+def target_name(case: Case) -> str | None:
+    """The operand that the op writes. A region returns tensors of its own instead."""
+    return OPS[case.op].target if case.op in OPS else None
+
+
+def allotments(case: Case) -> dict[str, Allotment]:
+    placed, start = {}, GUARD
+    for name, operand in operands(case):
+        elements = max(operand.offset + operand.layout.span, 1)
+        placed[name] = Allotment(name, operand, start, elements * DTYPES[operand.layout.dtype].size)
+        start = placed[name].guard_end
+    return placed
+
+
+def arena_bytes(case: Case) -> int:
+    return max((allotment.guard_end for allotment in allotments(case).values()), default=GUARD)
+
+
+class Pages:
+    """This process's mapping of the memory file, kept from case to case."""
+
+    def __init__(self, descriptor: int) -> None:
+        self._descriptor = descriptor
+        self._mapping: mmap.mmap | None = None
+
+    def mapped(self, size: int) -> mmap.mmap:
+        """At least `size` bytes, already in the page tables so that no timed call faults."""
+        if self._mapping is None or len(self._mapping) < size:
+            self._mapping = None  # unmap first, or the pages count twice against this process
+            self._mapping = mmap.mmap(self._descriptor, size, linux.MAP_READY)
+        return self._mapping

@@ -1,0 +1,32 @@
+"""PyTorch's ops under `torch.compile`, specialised to each case's sizes."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from runners.ops import OPS
+from runners.worker.backends import torch_eager
+
+DEVICES = ("cpu", "cuda")
+COMPILES = True
+
+
+def region(function: Callable[..., Any]) -> Callable[..., Any]:
+    return torch.compile(function, dynamic=False)
+
+
+def _compiled(name: str) -> Callable[..., Tensor]:
+    eager = getattr(torch_eager, name)
+
+    # Inductor makes the copy part of the kernel's own store, whatever the strides of `out`.
+    # Dynamo refuses `out=` itself unless that is contiguous.
+    def call(*arguments: Any, out: Tensor | None = None, **options: bool) -> Tensor:
+        result: Tensor = eager(*arguments, **options)
+        return result if out is None else out.copy_(result)
+
+    return torch.compile(call, dynamic=False, fullgraph=True)
+
+
+globals().update({name: _compiled(name) for name in OPS})

@@ -1,0 +1,80 @@
+"""Every call that is particular to Linux."""
+
+import ctypes
+import fcntl
+import mmap
+import os
+import signal
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+MAP_READY = mmap.MAP_SHARED | mmap.MAP_POPULATE
+"""A shared mapping that is in the page tables at once."""
+
+_PR_SET_PDEATHSIG = 1
+_ADDR_NO_RANDOMIZE, _QUERY_PERSONALITY = 0x40000, 0xFFFFFFFF
+
+
+def memory_file(name: str, append: bool = False) -> int:
+    """The descriptor of a file in memory. Containers cap /dev/shm at 64 MB, but not this."""
+    descriptor = os.memfd_create(f"stridebench-{name}")
+    fcntl.fcntl(descriptor, fcntl.F_SETFL, os.O_APPEND if append else 0)
+    return descriptor
+
+
+def die_with_parent() -> None:
+    # SIGKILL, because no other signal ends a stopped process.
+    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+    with suppress(OSError):  # if memory runs out, lose a cell and not the run
+        Path("/proc/self/oom_score_adj").write_text("1000")
+
+
+@contextmanager
+def fixed_addresses() -> Iterator[None]:
+    """Programs started meanwhile all get the same stack, heap and library addresses.
+
+    Random ones alias differently in the caches, which can make a worker slower than its twin for
+    its whole life. A sandbox may refuse the request, and then nothing changes.
+    """
+    personality = ctypes.CDLL(None).personality
+    before = personality(ctypes.c_ulong(_QUERY_PERSONALITY))
+    personality(before | _ADDR_NO_RANDOMIZE)
+    try:
+        yield
+    finally:
+        personality(before)
+
+
+def cpu_name() -> str | None:
+    lines = (line.partition(":") for line in Path("/proc/cpuinfo").read_text().splitlines())
+    return next((value.strip() for key, _, value in lines if key.strip() == "model name"), None)
+
+
+def allowed_cpus() -> tuple[int, ...]:
+    return tuple(sorted(os.sched_getaffinity(0)))
+
+
+def pin(cpus: Iterable[int], thread: int = 0) -> None:
+    with suppress(ProcessLookupError):
+        os.sched_setaffinity(thread, cpus)
+
+
+def cpu_times() -> dict[int, int]:
+    """The nanoseconds that each thread of this process has run."""
+    times = {}
+    for thread in map(int, os.listdir("/proc/self/task")):
+        with suppress(OSError):  # the thread has ended
+            # The id of a thread's CPU clock, as pthread_getcpuclockid builds it.
+            times[thread] = time.clock_gettime_ns(~thread << 3 | 6)
+    return times
+
+
+def waits(threads: Iterable[int]) -> dict[int, int]:
+    """Nanoseconds that each thread has spent ready to run while its CPU ran another."""
+    found = {}
+    for thread in threads:
+        with suppress(OSError):  # the thread has ended, or the kernel keeps no such figure
+            found[thread] = int(Path(f"/proc/self/task/{thread}/schedstat").read_text().split()[1])
+    return found

@@ -1,0 +1,50 @@
+"""A case's operands as torch tensors over the shared pages."""
+
+import torch
+from torch.utils.dlpack import from_dlpack
+
+from runners.kernels.tensors import torch_dtype
+from runners.worker.arena import Pages, allotments, arena_bytes, arguments_with
+from runners.worker.case import Case
+
+
+class Operands:
+    """On the CPU the tensors are the shared pages themselves; on a GPU they mirror them."""
+
+    def __init__(self, case: Case, pages: Pages, device: str = "cpu") -> None:
+        self.allotments = allotments(case)
+        size = arena_bytes(case)
+        mapping = pages.mapped(size)
+        self._shared = torch.frombuffer(mapping, dtype=torch.uint8, count=size)
+        self._mirror = None if device == "cpu" else torch.empty_like(self._shared, device=device)
+        whole = self._shared if self._mirror is None else self._mirror
+        # DLPack gives each slice a storage of its own, as separately allocated tensors have.
+        self.storages = {
+            name: from_dlpack(whole[allotment.start : allotment.end])
+            for name, allotment in self.allotments.items()
+        }
+        self.tensors = {name: self._view(name) for name in self.allotments}
+        self.arguments = arguments_with(case, self.tensors.__getitem__)
+
+    def _view(self, name: str) -> torch.Tensor:
+        operand, storage = self.allotments[name].operand, self.storages[name]
+        layout = operand.layout
+        tensor = torch.empty(0, dtype=torch_dtype(layout.dtype), device=storage.device)
+        return tensor.set_(storage.untyped_storage(), operand.offset, layout.shape, layout.strides)
+
+    def upload(self) -> None:
+        if self._mirror is not None:
+            self._mirror.copy_(self._shared)
+            torch.cuda.synchronize()
+
+    def download(self) -> None:
+        if self._mirror is not None:
+            torch.cuda.synchronize()
+            self._shared.copy_(self._mirror)
+
+    def restrided(self) -> str | None:
+        """The name of a tensor that no longer is the view that it was made as."""
+        for name, tensor in self.tensors.items():
+            if tensor.numel() and not tensor.is_set_to(self._view(name)):
+                return name
+        return None

@@ -1,0 +1,70 @@
+"""Regions: a user's own PyTorch function as a benchmark case."""
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from runners.kernels.regions.errors import RegionError, summary
+from runners.kernels.regions.graph import trace
+from runners.kernels.regions.lowering import Lowered
+from runners.kernels.regions.slots import plan_slots
+from runners.kernels.storage import storage_of
+from runners.worker.regions.loading import load
+from runners.worker.regions.verdict import verify
+from runners.worker.traffic import Traffic
+from runners.worker.traffic.recording import record
+
+__all__ = ["Account", "RegionError", "account", "bind", "load", "verify"]
+
+
+@dataclass(frozen=True)
+class Account:
+    traffic: Traffic
+    naive_bytes: int
+    unfused_bytes: int
+    temp_bytes: int | None
+    temp_bytes_no_reuse: int | None
+    """Those of the graph before any fusion, or None for a function that cannot be traced."""
+    mutated: tuple[int, ...]
+    """The positions of the arguments that it writes."""
+
+
+def account(fn: Callable[..., Any], args: Sequence[Tensor]) -> Account:
+    """What `fn(*args)` moves and changes. The arguments are left as they were."""
+    random_state = torch.get_rng_state()
+    try:
+        recording = record(fn, args)
+    except Exception as error:
+        message = f"the function fails in eager PyTorch ({summary(error)}); check it and its `args`"
+        raise RegionError(message) from error
+    if not torch.equal(random_state, torch.get_rng_state()):
+        raise RegionError("the function draws random numbers; pass those in `args`")
+    changed = {view.storage for view in recording.mutated}
+    if changed - set(map(storage_of, args)):
+        # Such state can be neither reset between backends nor checked.
+        raise RegionError("the function writes to a tensor that it keeps; pass that in `args`")
+    if not changed and not recording.outputs:
+        raise RegionError("the function leaves nothing to check; return its result as a tensor")
+    temporaries: tuple[int | None, int | None] = (None, None)
+    with suppress(RegionError, NotImplementedError):
+        graph = trace(fn, args)
+        plan = plan_slots(graph, graph.steps)
+        temporaries = (plan.temp_bytes, plan.temp_bytes_no_reuse)
+    mutated = tuple(at for at, tensor in enumerate(args) if storage_of(tensor) in changed)
+    counts = (recording.traffic, recording.naive_bytes, recording.unfused_bytes)
+    return Account(*counts, *temporaries, mutated)
+
+
+def bind(fn: Callable[..., Any], args: Sequence[Tensor], backend: Any) -> Callable[..., Any]:
+    """`fn` as `backend` runs it, for arguments laid out like `args`.
+
+    Raises `NotImplementedError`, naming the op, if the backend lacks one that `fn` needs.
+    """
+    if hasattr(backend, "region"):
+        whole: Callable[..., Any] = backend.region(fn)
+        return whole
+    return Lowered(trace(fn, args), args, backend)

@@ -1,0 +1,100 @@
+"""A computation as a list of moves, and the bytes that a perfect kernel needs for it.
+
+The count walks backwards from what the computation leaves behind, keeping for each storage the
+bytes whose values are still wanted. What is wanted at the start is what must be read.
+"""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Sequence
+from functools import cache
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from runners.kernels.calls import Call
+from runners.kernels.storage import Storage
+from runners.ops.byteset import EMPTY, ByteSet
+from runners.ops.layout import Layout, Shape
+from runners.ops.program import Access
+from runners.worker.traffic.reach import Reach
+
+
+class Traffic(NamedTuple):
+    read: int
+    written: int
+
+    @property
+    def total(self) -> int:
+        return self.read + self.written
+
+
+class Move(NamedTuple):
+    target: Reach | None
+    """None when the values leave for Python, which may use them all."""
+    sources: tuple[Reach, ...]
+    pointwise: bool
+    """Whether each point of the target needs only the same point of each source."""
+
+
+def moves_of(call: Call) -> tuple[list[Move], Tensor]:
+    """The moves of one call, from its lowered program, and the tensor that holds its result."""
+    # Addresses do not depend on the dtype, so one that every op takes stands in for all the data.
+    program = call.lower(data_dtype="f32")
+    slots = [*call.tensors, *(_placeholder(extra.layout, call.dtype) for extra in program.extras)]
+
+    @cache
+    def reach(access: Access, shape: Shape) -> Reach:
+        return Reach.of_access(access, shape, slots)
+
+    moves = []
+    for step in program.passes:
+        # The division that ends a mean changes only elements that the sum has just written.
+        if step.combine == "divide":
+            continue
+        read = list(step.factors) if step.combine == "set" else [step.target, *step.factors]
+        lookups = [lookup for access in (step.target, *step.factors) for lookup in access.lookups]
+        read += [Access(lookup.slot, lookup.strides, offset=lookup.offset) for lookup in lookups]
+        sources = tuple(reach(access, step.shape) for access in read)
+        moves.append(Move(reach(step.target, step.shape), sources, pointwise=True))
+    return moves, slots[program.result]
+
+
+def count(
+    moves: Sequence[Move], outputs: Iterable[Reach], existing: Collection[Storage]
+) -> Traffic:
+    """The traffic of `moves`, where the storages in `existing` were there before and stay."""
+    returned: dict[Storage, ByteSet] = defaultdict(lambda: EMPTY)
+    for output in outputs:
+        if output.storage not in existing:
+            returned[output.storage] |= output.touched
+    wanted: dict[Storage, ByteSet] = defaultdict(lambda: EMPTY)
+    for target, _, _ in moves:
+        if target and (target.storage in existing or target.storage in returned):
+            wanted[target.storage] |= target.touched
+    for storage, view in returned.items():
+        # An output that no move wrote was filled by other means, such as NumPy.
+        wanted[storage] = wanted[storage] & view if storage in wanted else view
+    written = sum(part.size for part in wanted.values())
+    for move in reversed(moves):
+        _undo(move, wanted)
+    read = sum(part.size for storage, part in wanted.items() if storage in existing)
+    return Traffic(read, written)
+
+
+def _undo(move: Move, wanted: dict[Storage, ByteSet]) -> None:
+    """Turns what is wanted after `move` into what is wanted before it."""
+    target, reads = move.target, (source.touched for source in move.sources)
+    if target:
+        supplied = wanted[target.storage] & target.touched
+        if not supplied.size:
+            return
+        wanted[target.storage] -= target.touched
+        if move.pointwise and supplied.size < target.touched.size:
+            reads = (source.touched_for(target, supplied) for source in move.sources)
+    for source, part in zip(move.sources, reads, strict=True):
+        wanted[source.storage] |= part
+
+
+def _placeholder(layout: Layout, dtype: torch.dtype) -> Tensor:
+    return torch.empty_strided(layout.shape, layout.strides, dtype=dtype, device="meta")
