@@ -73,6 +73,11 @@ def expand(entry: Entry, dtypes: list[str] | None, problems: Problems) -> Iterat
             continue
         where = ", ".join(f"{name}={value}" for name, value in params.items())
         with problems.catching(entry.location, f" (at {where})" if where else ""):
+            if spec.allocate and spec.out is not None:
+                raise Invalid("a call that allocates gets no `out`; remove one of the two", "out")
+            if spec.allocate is None:
+                allocate = entry.file.allocate and spec.out is None
+                spec = spec.model_copy(update={"allocate": allocate})
             if entry.random:
                 yield from _drawn(entry, entry.random, spec, params, dtypes)
             else:
@@ -104,7 +109,8 @@ def _written(entry: Entry, spec: CaseSpec, params: Params, dtypes: list[str] | N
 
     def case(dtype: str) -> Case:
         resolved = arguments.resolve(spec, dtype, entry.file.path.parent)
-        return Case(name, family, label or arguments.label(resolved), spec.op, dtype, resolved)
+        shape = label or arguments.label(resolved)
+        return Case(name, family, shape, spec.op, dtype, resolved, bool(spec.allocate))
 
     own = {dtype: case(dtype) for dtype in entry.dtypes}
     cases = []

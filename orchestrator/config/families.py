@@ -59,8 +59,11 @@ def _fitted(
         elements = target / DTYPES[dtype].size / 3
         for _ in range(FITTING_STEPS):
             keys = drawer(Dice(name, attempt), spec, kind, max(elements, 4))
+            keys |= {"out": None} if spec.allocate else {}
             resolved = arguments.resolve(spec.model_copy(update=keys), dtype, Path())
-            case = Case(name, name, arguments.label(resolved), spec.op, dtype, resolved)
+            case = Case(
+                name, name, arguments.label(resolved), spec.op, dtype, resolved, bool(spec.allocate)
+            )
             size = stored_bytes(case)
             if low <= size <= high:
                 return case

@@ -22,7 +22,8 @@ class File:
     dtypes: list[str]
     seed: int
     size: str | None
-    """`dtypes`, `seed` and `size` are the file's own, or else those of the one including it."""
+    allocate: bool
+    """These four are the file's own, or else those of the file that includes it."""
 
 
 def read_all(path: Path, problems: Problems) -> list[File]:
@@ -57,5 +58,6 @@ def _read(path: Path, parent: File | None, problems: Problems) -> File | None:
     spec, refused = salvage(FileSpec, data, location, problems)
     dtypes, seed = (parent.dtypes, parent.seed) if parent else (DEFAULT_DTYPES, 0)
     size = spec.size or (parent.size if parent else None)
+    allocate = bool(parent and parent.allocate) if spec.allocate is None else spec.allocate
     own_seed = seed if spec.seed is None else spec.seed
-    return File(path, location, spec, refused, spec.dtypes or dtypes, own_seed, size)
+    return File(path, location, spec, refused, spec.dtypes or dtypes, own_seed, size, allocate)

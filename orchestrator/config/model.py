@@ -128,6 +128,7 @@ class CaseSpec(_OpArguments):  # type: ignore[misc]
     params: dict[str, list[int | str] | int | str] | list[dict[str, int | str]] | None = Field(
         default=None, description="A mapping is a product; a list of mappings is those rows."
     )
+    allocate: Flag | None = Field(default=None, description="Default: the setting.")
     fn: Filled | None = Field(default=None, description="A region's file.py:name or module:name.")
     args: Annotated[list[OperandField], Field(min_length=1)] | None = None
 
@@ -187,6 +188,9 @@ class FileSpec(Spec):
         default=None, description="Default: warm on cpu, cold on cuda."
     )
     seed: Natural | None = Field(default=None, description="Default: 0.")
+    allocate: Flag | None = Field(
+        default=None, description="Time calls that make their own results, page faults included."
+    )
     size: Text | None = Field(default=None, description="Which of its cases' `sizes` to take.")
     include: Annotated[list[Text], COMMAS] = Field(
         default=[], description="Files or shipped suites whose cases to add."

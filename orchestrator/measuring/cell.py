@@ -19,6 +19,8 @@ class Cell:
     seconds_left: float
     status: Status = "ok"
     detail: str | None = None
+    judged: bool = False
+    """Whether it has passed a check that a plainly wrong answer would have failed."""
     first_call_ms: float = 0.0
     slices: list[Slice] = field(default_factory=list)
     observations: Observations = field(default_factory=Observations)

@@ -11,6 +11,9 @@ mix of reads and writes, but not by half."""
 
 MUCH_SLOWER = 1.5
 
+COLLAPSE = 3
+"""Taking turns with another op costs a call its caches, which stays well under this."""
+
 OVERHEAD_MS = 0.005
 """Differences below this are the cost of a call, and say nothing about memory or threads."""
 
@@ -21,13 +24,19 @@ DISTURBED = 0.05
 """The share of a slice that a disturbance must take to matter: the noise band."""
 
 
+def is_implausible(cell: Cell, limit_ms: float | None) -> bool:
+    ms = cell.median_ms
+    return limit_ms is not None and limit_ms > max(IMPLAUSIBLE * ms, ms + OVERHEAD_MS)
+
+
 def flags(cell: Cell, limit_ms: float | None, others: Sequence[Cell]) -> Iterator[str]:
     """`others` are the timed cells of the same case."""
     ms = cell.median_ms
-    if limit_ms is not None and limit_ms > max(IMPLAUSIBLE * ms, ms + OVERHEAD_MS):
+    if limit_ms and is_implausible(cell, limit_ms):
         yield (
-            f"{limit_ms / ms:.1f}x as fast as streaming the same bytes: it may skip work on inputs "
-            "that it has seen, or return before it is done; look for a cache, or try `cache: cold`"
+            f"{limit_ms / ms:.1f}x as fast as streaming the same bytes: the checks found no fault, "
+            "but it gets no speed-up and counts towards no figure; look for work that it skips, "
+            "or try `cache: cold`"
         )
     if _often([taken.faults * FAULT_MS > DISTURBED * taken.total_ms for taken in cell.slices]):
         yield (
@@ -47,6 +56,11 @@ def flags(cell: Cell, limit_ms: float | None, others: Sequence[Cell]) -> Iterato
     ]
     if best := min(fewer, key=lambda other: other.median_ms, default=None):
         yield from _slower_with_threads(cell, best)
+    if (slowdown := cell.observations.mixed_slowdown or 0) > COLLAPSE:
+        yield (
+            f"{slowdown:.0f}x slower between PyTorch's threaded ops: its threads and OpenMP's spin "
+            "on each other's CPUs; run on PyTorch's threads, or let yours sleep between calls"
+        )
     if cause := cell.observations.throttled:
         yield f"the GPU was throttled: {cause} held its clocks down; let it cool and run again"
 

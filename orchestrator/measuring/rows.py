@@ -7,7 +7,7 @@ from typing import Any
 
 from orchestrator.measuring import verdicts
 from orchestrator.measuring.cell import Cell
-from orchestrator.measuring.flags import flags
+from orchestrator.measuring.flags import flags, is_implausible
 from orchestrator.measuring.stages import Outcome
 
 Row = dict[str, Any]
@@ -15,18 +15,23 @@ Row = dict[str, Any]
 
 def result_rows(outcome: Outcome, baseline: str) -> Iterator[Row]:
     timed = [cell for cell in outcome.cells if cell.slices]
-    bases = {cell.lane: cell for cell in timed if cell.backend == baseline}
     limits = {cell.lane: cell.median_ms for cell in outcome.limits if cell.slices}
+    believed = [cell for cell in timed if not is_implausible(cell, limits.get(cell.lane))]
+    bases = {cell.lane: cell for cell in believed if cell.backend == baseline}
     sizes = outcome.accounts._asdict() if outcome.accounts else {}
     if sizes:
         sizes["bytes"] = sizes.pop("read") + sizes.pop("written")
+        del sizes["updated"]
     for cell in outcome.cells:
         row = _identity(cell) | sizes
         row |= {"status": cell.status, "detail": cell.detail, "baseline": baseline}
         row |= {"cache": cell.lane.cache, "checked": cell.status in ("ok", "wrong")}
         if cell.slices:
             row |= _times(cell, sizes["bytes"], limits.get(cell.lane))
-            row |= _comparison(cell, bases.get(cell.lane))
+            if any(cell is each for each in believed):
+                row |= _comparison(cell, bases.get(cell.lane))
+            else:
+                row["pct_of_limit"] = None
             row["flags"] = "\n".join(flags(cell, limits.get(cell.lane), timed)) or None
             failed = (limit for limit in outcome.limits if limit.lane == cell.lane and not limit.ok)
             row["detail"] = next((f"no limit: {limit.detail}" for limit in failed), None)

@@ -1,11 +1,13 @@
-"""Takes one case through its stages: fill, check, time, check again."""
+"""Takes one case through its stages: fill, check, time and probe, audit, check on harder values."""
 
+import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from random import Random
 
 from orchestrator.measuring import rounds
 from orchestrator.measuring.cell import Cell
+from orchestrator.measuring.fillings import AUDIT_SECONDS, LAST_RESORTS, audit_count, later_fillings
 from orchestrator.measuring.shrinking import UNSHRINKABLE, shrink
 from orchestrator.measuring.workers import Workers
 from orchestrator.planning import memory_needed, too_large
@@ -14,6 +16,7 @@ from runners.worker import protocol
 from runners.worker.arena import arena_bytes
 from runners.worker.case import Case
 from runners.worker.protocol import Accounts, CellFailure, Reply, Request
+from runners.worker.timing.cpu import CACHED_MS
 
 LEAST_REFEREE_SECONDS = 300.0
 """The reference is slower than any backend, and a short `timeout` is not meant for it."""
@@ -21,6 +24,21 @@ LEAST_REFEREE_SECONDS = 300.0
 TEMPORARIES = 4
 """Times a case's memory that a backend may hold before it counts as leaking: an i64 offset for
 each 16-bit element takes that much."""
+
+UNTIMED_ROUNDS = 3
+"""`check` repeats calls too, since some faults show only then."""
+
+DESCRIPTIONS = {
+    "exact": "other values",
+    "wide": "values that use every bit",
+    "special": "full-width and special values",
+    "sparse": "mostly zeros",
+    "large": "values of very different sizes",
+}
+UNJUDGED = (
+    "zeros, or an answer 10% off, would pass on every input tried: the result is constant, or "
+    "rounding swamps it; use a wider dtype, or return a value that depends on the arguments"
+)
 
 
 class RefereeFailure(Exception):
@@ -35,7 +53,7 @@ class Outcome:
 
 
 def run_case(case: Case, workers: Workers, tick: Callable[[], None]) -> Outcome:
-    workers.ready()
+    workers.ready(case.allocate)
     outcome = Outcome(
         [Cell(*assignment, workers.suite.timeout) for assignment in workers.assignments], []
     )
@@ -69,6 +87,7 @@ class Stages:
     cells: Sequence[Cell]
     tick: Callable[[], None]
     shrunk: bool = False
+    _idempotent = False
 
     def run(self, outcome: Outcome) -> None:
         room = self.workers.room()
@@ -93,50 +112,98 @@ class Stages:
         self.workers.referee.release()
 
     def _stages(self, outcome: Outcome) -> None:
-        self._referee(protocol.Fill(self.case, 0))
+        fill = protocol.Fill(self.case)
+        filled = self._fill(fill)
         for cell in self.cells:
             with cell.guarded():
-                cell.ask(protocol.Bind(self.case))
-                cell.first_call_ms = self._check(cell, 0)
-        if not any(cell.ok for cell in self.cells):
-            return
-        if self.workers.timed:
-            self._referee(protocol.Reset())
-            outcome.accounts = self._referee(protocol.Count())
-            for lane, worker in self.workers.limits.items():
-                if cells := [cell for cell in self.cells if cell.ok and cell.lane == lane]:
-                    outcome.limits.append(Cell(LIMIT, lane, worker, LEAST_REFEREE_SECONDS))
-                    self._time(cells, outcome.limits[-1], outcome.accounts)
+                cell.ask(protocol.Bind(self.case, filled.borrowed))
+                cell.first_call_ms = self._check(cell, fill)
+        for lane in dict.fromkeys(cell.lane for cell in self._repeatable()):
+            cells = [cell for cell in self._repeatable() if cell.lane == lane]
+            self._repeat(cells, outcome)
+            for cell in cells:
+                with cell.guarded("in a later call: "):
+                    self._audit(cell, fill, audit_count(self.case, filled.returned_bytes))
         # New values and indices at the same addresses: whatever was cached is now wrong.
-        self._referee(protocol.Fill(self.case, 1))
+        later = later_fillings(self.case, thorough=bool(self._repeatable()))
+        for turn, filling in enumerate([*later, *LAST_RESORTS], start=1):
+            cells = [c for c in self.cells if c.ok and not (c.judged and filling in LAST_RESORTS)]
+            if cells:
+                self._check_on(protocol.Fill(self.case, filling, turn), cells)
         for cell in self.cells:
-            if cell.ok:
-                with cell.guarded("after its inputs changed: "):
-                    self._check(cell, 1)
+            if not cell.judged:
+                cell.fail("unchecked", UNJUDGED)
 
-    def _check(self, cell: Cell, turn: int) -> float:
-        self.tick()
-        self._referee(protocol.Reset())
-        ms = cell.ask(protocol.CallOnce(turn))
-        self._referee(protocol.Judge())
-        return ms
+    def _repeatable(self) -> list[Cell]:
+        return [c for c in self.cells if c.ok and c.worker and not c.worker.job.interpreted]
 
-    def _time(self, cells: list[Cell], limit: Cell, accounts: Accounts | None) -> None:
-        suite = self.workers.suite
-        self.tick()
-        with limit.guarded():
-            limit.ask(protocol.Bind(self.case, accounts))
+    def _fill(self, fill: protocol.Fill) -> protocol.Filled:
+        filled = self._referee(fill)
+        self.workers.reserve(arena_bytes(self.case) + filled.returned_bytes)
+        return filled
+
+    def _check_on(self, fill: protocol.Fill, cells: list[Cell]) -> None:
+        try:
+            self._fill(fill)
+        except CellFailure:  # a region's function may refuse such values
+            return
         for cell in cells:
+            with cell.guarded(f"after its inputs changed to {DESCRIPTIONS[fill.filling]}: "):
+                self._check(cell, fill)
+
+    def _check(self, cell: Cell, fill: protocol.Fill, audit: int | None = None) -> float:
+        """Has one call judged whole. Returns its milliseconds."""
+        self.tick()
+        assert cell.worker is not None
+        device = "cpu" if cell.worker.job.interpreted else cell.lane.device
+        self._referee(protocol.Reset(protected=audit is not None and device == "cpu"))
+        # A long call is a slice by itself, and one that updates its operand must come first.
+        ends_slice = audit == 0 and self._idempotent and cell.median_ms < CACHED_MS
+        called = cell.ask(protocol.CallOnce(fill, ends_slice))
+        cell.judged |= self._referee(protocol.Judge(device, called.results))
+        return called.ms
+
+    def _repeat(self, cells: list[Cell], outcome: Outcome) -> None:
+        """Has the cells of one lane take turns, and then has what their probes read judged."""
+        suite, lane = self.workers.suite, cells[0].lane
+        self.tick()
+        self._referee(protocol.Reset(protected=True))
+        script = self._referee(protocol.WriteScript(lane.device))
+        self._idempotent = script.written in ((), ("out",))
+        limits = []
+        if self.workers.timed:
+            outcome.accounts = outcome.accounts or self._referee(protocol.Count())
+            limits = [Cell(LIMIT, lane, self.workers.limits[lane], LEAST_REFEREE_SECONDS)]
+            outcome.limits += limits
+        for cell in cells:
+            if script.most_calls:  # the worker keeps a copy of what it finds
+                self._referee(protocol.Reset(protected=True))
             with cell.guarded("while warming up: "):
-                cell.ask(protocol.Warm(suite.warmups))
-        shuffler = Random(f"{suite.seed} {self.case.name} {self.case.dtype} {limit.lane.threads}")
-        rounds.play([*cells, limit], suite.baseline, suite.runs, shuffler)
-        for cell in (*cells, limit):
+                cell.ask(protocol.Warm(suite.warmups, script))
+        for limit in limits:
+            with limit.guarded():
+                assert outcome.accounts is not None
+                limit.ask(protocol.BindLimit(self.case, outcome.accounts))
+        shuffler = Random(f"{suite.seed} {self.case.name} {self.case.dtype} {lane.threads}")
+        runs = suite.runs if self.workers.timed else UNTIMED_ROUNDS
+        rounds.play([*cells, *limits], suite.baseline, runs, shuffler)
+        for cell in cells:
+            with cell.guarded():
+                readings = tuple(reading for taken in cell.slices for reading in taken.readings)
+                self._referee(protocol.Review(lane.device, readings))
+        for cell in (*cells, *limits) if self.workers.timed else ():
             if cell.ok and cell.worker:
                 with cell.guarded():
                     cell.observations = cell.ask(protocol.Observe())
                     used = cell.observations.threads_used
                     cell.worker.threads_used = max(cell.worker.threads_used or 0, used)
+
+    def _audit(self, cell: Cell, fill: protocol.Fill, count: int) -> None:
+        start = time.monotonic()
+        for number in range(count if cell.ok else 0):
+            self._check(cell, fill, number)
+            if (time.monotonic() - start) * (number + 2) / (number + 1) > AUDIT_SECONDS:
+                break
 
     def _referee(self, request: Request[Reply]) -> Reply:
         timeout = self.workers.suite.timeout
@@ -145,6 +212,6 @@ class Stages:
         try:
             return self.workers.referee.request(request, timeout)
         except CellFailure as failure:
-            if failure.status == "wrong":
+            if failure.status in ("wrong", "unchecked"):
                 raise
             raise RefereeFailure(f"the case could not be set up: {failure.detail}") from failure

@@ -32,6 +32,7 @@ class Workers:
         self.limits: dict[Lane, Worker] = {}
         self._lanes = plan_lanes(suite, machine)
         self._interpreting = not timed and machine.gpu is None
+        self._allocates = all(case.allocate for case in suite.cases)
         self._all: list[Worker] = []
         # It lasts the whole run, so that a page is zeroed and mapped once and not once a case.
         self._arena = linux.memory_file("operands")
@@ -72,7 +73,7 @@ class Workers:
                 self._enter_users(backend, first)
         order = [backend.name for backend in self.suite.backends]
         self.assignments.sort(key=lambda e: (self._lanes.index(e.lane), order.index(e.name)))
-        self.ready()
+        self.ready(self._allocates)
         if broken := self.referee.broken:
             advice = "Check that `python -c 'import torch, runners._native'` works."
             raise RunError(f"workers {broken.detail}. {advice}")
@@ -119,6 +120,7 @@ class Workers:
             cold=self.timed and lane.cache == "cold",
             flush_bytes=lane.flush_bytes,
             seed=self.suite.seed,
+            allocates=self._allocates,
         )
         return job, backend.env | ({"TRITON_INTERPRET": "1"} if self._interpreting else {})
 
@@ -130,8 +132,12 @@ class Workers:
         yield from (assignment.worker for assignment in self.assignments if assignment.worker)
         yield from self.limits.values()
 
-    def ready(self) -> None:
-        """Replaces the workers that the last case cost."""
+    def ready(self, allocates: bool) -> None:
+        """Replaces the workers that the last case cost, and those whose malloc is set otherwise."""
+        for worker in self.timed_workers():
+            if worker.job.allocates != allocates:
+                worker.close()
+                worker.job = replace(worker.job, allocates=allocates)
         members = [self.referee, *self.timed_workers()]
         for worker in members:
             worker.start()

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from orchestrator.config.suite import Suite
 from orchestrator.machine import Machine
 from orchestrator.machine.topology import Topology
+from runners.ops import OPS
 from runners.worker.arena import allotments, arena_bytes, target_name
 from runners.worker.case import Case
 
@@ -73,9 +74,11 @@ def _too_many(threads: int, topology: Topology) -> str | None:
 
 
 def memory_needed(case: Case) -> int:
-    """The operands, the expected outcome, and as much again for a temporary of the same size."""
-    target = target_name(case)
-    return arena_bytes(case) + 2 * (allotments(case)[target].size if target else arena_bytes(case))
+    """The operands, and the referee's copies of the outcome: more where it is also run in f64."""
+    if (target := target_name(case)) is None:
+        return 4 * arena_bytes(case)
+    copies = 5 if OPS[case.op].reduce(case.arguments) else 2
+    return arena_bytes(case) + copies * allotments(case)[target].size
 
 
 def rough_seconds(case: Case) -> float:

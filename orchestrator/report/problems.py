@@ -29,7 +29,7 @@ class Troubles:
     flagged_cells: int
     """A cell may have several flags."""
     untimed: list[Problem]
-    """Unsupported or skipped."""
+    """Unchecked, unsupported or skipped."""
 
 
 def problems(run: Run, cells: pl.DataFrame) -> Troubles:
@@ -74,6 +74,8 @@ def _warnings(run: Run, cells: pl.DataFrame) -> list[str]:
     warnings = []
     if not run.complete:
         warnings.append("This run was cut short, so cells are missing. Finish it with --resume.")
+    if unjudged := cells.filter(status="unchecked").height:
+        warnings.append(f"{counted(unjudged, 'cell')} could not be judged, and got no time.")
     if unchecked := cells.filter(checked=False, status="ok").height:
         warnings.append(
             f"Unchecked: {counted(unchecked, 'cell')} from another harness's CSV. Nobody verified "

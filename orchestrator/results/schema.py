@@ -11,7 +11,7 @@ LIMIT = "limit"
 """The backend name of the streaming pass in the samples. It has no row in the results."""
 
 FAILED = ("wrong", "error", "timeout")
-STATUSES = ("ok", *FAILED, "unsupported", "skipped")
+STATUSES = ("ok", *FAILED, "unchecked", "unsupported", "skipped")
 
 RESULTS = pl.Schema(
     {

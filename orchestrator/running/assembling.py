@@ -56,6 +56,7 @@ def _columns(case: Case) -> dict[str, str]:
         for name, value in case.arguments.items()
         if not isinstance(value, Operand | tuple)
     ]
+    lines += ["allocate: True"] * case.allocate
     return {"shape": case.shape, "op": case.op, "family": case.family, "operands": "\n".join(lines)}
 
 
@@ -90,7 +91,13 @@ def _resolved_case(case: Case) -> dict[str, Any]:
     arguments = arguments_with(case, plain)
     if "fn" in arguments:
         arguments["fn"] = Path(arguments["fn"]).name
-    return {"name": case.name, "op": case.op, "dtype": case.dtype, **arguments}
+    return {
+        "name": case.name,
+        "op": case.op,
+        "dtype": case.dtype,
+        "allocate": case.allocate,
+        **arguments,
+    }
 
 
 def _git_commit() -> str | None:

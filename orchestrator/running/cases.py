@@ -18,6 +18,7 @@ def measure_cases(suite: Suite, cases: Sequence[Case], directory: Path) -> None:
     journal = Journal(directory, suite)
     if not (cases := [case for case in cases if not journal.has(case)]):
         return
+    cases.sort(key=lambda case: case.allocate)  # each change of it costs new workers
     machine = Machine.here()
     with CaseProgress(cases) as progress, Workers(suite, machine, timed=True) as workers:
         extension = workers.referee.loaded

@@ -26,6 +26,8 @@ def case_key(case: Case) -> str:
     if case.op == "region":
         module, _, function = arguments["fn"].rpartition(":")
         arguments["fn"] = [_code_digest(module, tuple(search_path({}))), function]
+    if case.allocate:
+        arguments["allocate"] = True
     return _digest([json.dumps([case.op, case.dtype, arguments]).encode()])
 
 

@@ -1,6 +1,7 @@
 """Where a case's operands lie in the memory file that all workers map."""
 
 import mmap
+import os
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
@@ -24,6 +25,11 @@ class Allotment(NamedTuple):
     @property
     def end(self) -> int:
         return self.start + self.size
+
+    def element(self, position: int) -> slice:
+        """The bytes of one element of the storage."""
+        size = DTYPES[self.operand.layout.dtype].size
+        return slice(self.start + position * size, self.start + (position + 1) * size)
 
     @property
     def guard_end(self) -> int:
@@ -81,3 +87,7 @@ class Pages:
             self._mapping = None  # unmap first, or the pages count twice against this process
             self._mapping = mmap.mmap(self._descriptor, size, linux.MAP_READY)
         return self._mapping
+
+    def whole(self) -> mmap.mmap:
+        """Another mapping, of all of the file, whose pages are faulted in as they are used."""
+        return mmap.mmap(self._descriptor, os.fstat(self._descriptor).st_size)

@@ -45,3 +45,5 @@ class Case:
     arguments: dict[str, Argument]
     """The op's parameters by name, in its order, defaults filled in; `out` is there whenever the
     op has one. A region has `fn` (`/absolute/file.py:name` or `module:name`) and `args`."""
+    allocate: bool = False
+    """Whether the timed call gets no `out`, and makes its results from the system's allocator."""

@@ -13,6 +13,7 @@ from pathlib import Path
 MAP_READY = mmap.MAP_SHARED | mmap.MAP_POPULATE
 """A shared mapping that is in the page tables at once."""
 
+_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
 _PR_SET_PDEATHSIG = 1
 _ADDR_NO_RANDOMIZE, _QUERY_PERSONALITY = 0x40000, 0xFFFFFFFF
 
@@ -78,3 +79,22 @@ def waits(threads: Iterable[int]) -> dict[int, int]:
         with suppress(OSError):  # the thread has ended, or the kernel keeps no such figure
             found[thread] = int(Path(f"/proc/self/task/{thread}/schedstat").read_text().split()[1])
     return found
+
+
+def keep_freed_memory() -> None:
+    """Has malloc reuse even the largest blocks, which it would unmap and then fault in again."""
+    for setting, value in ((_M_MMAP_MAX, 0), (_M_TRIM_THRESHOLD, -1)):
+        ctypes.CDLL(None).mallopt(setting, value)
+
+
+def return_freed_memory() -> None:
+    ctypes.CDLL(None).malloc_trim(0)
+
+
+def protect(mapping: mmap.mmap, start: int, size: int, writable: bool) -> None:
+    """Sets whether whole pages within a part of a mapping may be written through it."""
+    first, end = start + -start % mmap.PAGESIZE, (start + size) // mmap.PAGESIZE * mmap.PAGESIZE
+    if first < end:
+        address = ctypes.byref(ctypes.c_char.from_buffer(mapping, first))
+        rights = mmap.PROT_READ | mmap.PROT_WRITE * writable
+        ctypes.CDLL(None).mprotect(address, ctypes.c_size_t(end - first), rights)

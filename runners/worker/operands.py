@@ -1,10 +1,13 @@
 """A case's operands as torch tensors over the shared pages."""
 
+from collections.abc import Collection
+
 import torch
 from torch.utils.dlpack import from_dlpack
 
 from runners.kernels.tensors import torch_dtype
-from runners.worker.arena import Pages, allotments, arena_bytes, arguments_with
+from runners.worker import linux
+from runners.worker.arena import GUARD, Pages, allotments, arena_bytes, arguments_with
 from runners.worker.case import Case
 
 
@@ -14,10 +17,10 @@ class Operands:
     def __init__(self, case: Case, pages: Pages, device: str = "cpu") -> None:
         self.allotments = allotments(case)
         size = arena_bytes(case)
-        mapping = pages.mapped(size)
-        self._shared = torch.frombuffer(mapping, dtype=torch.uint8, count=size)
-        self._mirror = None if device == "cpu" else torch.empty_like(self._shared, device=device)
-        whole = self._shared if self._mirror is None else self._mirror
+        self._mapping = pages.mapped(size)
+        self._shared = torch.frombuffer(self._mapping, dtype=torch.uint8, count=size)
+        self.mirror = None if device == "cpu" else torch.empty_like(self._shared, device=device)
+        whole = self._shared if self.mirror is None else self.mirror
         # DLPack gives each slice a storage of its own, as separately allocated tensors have.
         self.storages = {
             name: from_dlpack(whole[allotment.start : allotment.end])
@@ -33,14 +36,20 @@ class Operands:
         return tensor.set_(storage.untyped_storage(), operand.offset, layout.shape, layout.strides)
 
     def upload(self) -> None:
-        if self._mirror is not None:
-            self._mirror.copy_(self._shared)
+        if self.mirror is not None:
+            self.mirror.copy_(self._shared)
             torch.cuda.synchronize()
 
     def download(self) -> None:
-        if self._mirror is not None:
+        if self.mirror is not None:
             torch.cuda.synchronize()
-            self._shared.copy_(self._mirror)
+            self._shared.copy_(self.mirror)
+
+    def protect(self, writable: Collection[str]) -> None:
+        """Lets this process write only those operands. Others' cells rest on the same pages."""
+        for name, each in self.allotments.items():
+            size = each.guard_end - GUARD - each.start
+            linux.protect(self._mapping, each.start, size, name in writable)
 
     def restrided(self) -> str | None:
         """The name of a tensor that no longer is the view that it was made as."""

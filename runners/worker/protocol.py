@@ -7,7 +7,10 @@ from typing import Any, Generic, Literal, NamedTuple, TypeVar
 from runners.ops.layout import Layout
 from runners.worker.case import Case, Indices, Operand
 
-Status = Literal["ok", "wrong", "error", "timeout", "unsupported", "skipped"]
+Status = Literal["ok", "wrong", "error", "timeout", "unchecked", "unsupported", "skipped"]
+
+Filling = Literal["timed", "exact", "wide", "special", "sparse", "large"]
+"""A kind of contents for a case's operands. `checking/values.py` says what each is for."""
 
 
 @dataclass(eq=False)
@@ -33,6 +36,8 @@ class Job:
     flush_bytes: int = 0
     """How much to read before each call so that the CPUs' caches are cold."""
     seed: int = 0
+    allocates: bool = False
+    """Whether malloc is left as users have it. Otherwise it keeps what is freed."""
 
 
 class Loaded(NamedTuple):
@@ -52,10 +57,54 @@ class Accounts(NamedTuple):
 
     read: int
     written: int
+    updated: int = 0
+    """Those that are both read and written."""
     naive_bytes: int | None = None
     unfused_bytes: int | None = None
     temp_bytes: int | None = None
     temp_bytes_no_reuse: int | None = None
+
+
+class Patch(NamedTuple):
+    """An element of an operand's storage, with two values in hexadecimal."""
+
+    name: str
+    position: int
+    old: str
+    new: str
+
+
+class Variant(NamedTuple):
+    """The timed inputs with a few secret changes, and where to look at a call's outcome."""
+
+    changes: tuple[tuple[Patch, ...], ...]
+    """The patches of one change go together, as the two halves of a swap do."""
+    probes: tuple[tuple[str, int, str], ...]
+    """An operand and a position in its storage, or `result[N]` and a row-major position, with
+    what to put there before the call."""
+
+
+class Script(NamedTuple):
+    """How to vary and probe the timed calls."""
+
+    variants: tuple[Variant, ...]
+    written: tuple[str, ...]
+    """The operands that a call may write."""
+    most_calls: int | None = None
+    """If those must be restored, how many calls may follow each time."""
+
+
+class Filled(NamedTuple):
+    returned_bytes: int
+    """The room that a region's results need, behind the operands."""
+    borrowed: tuple[int, ...] = ()
+    """Which of those results are views of an argument or a parameter."""
+
+
+class Called(NamedTuple):
+    ms: float
+    results: tuple[tuple[tuple[int, ...], str], ...] = ()
+    """The shape and dtype of each tensor that a region returned."""
 
 
 class Slice(NamedTuple):
@@ -68,6 +117,8 @@ class Slice(NamedTuple):
     """Page faults during the timed calls."""
     waited_ms: float = 0.0
     """How long the thread that waited most for its CPU did so."""
+    readings: tuple[tuple[int, str], ...] = ()
+    """For some of its calls: the variant's number, and what its probes held as the call ended."""
 
     @property
     def total_ms(self) -> float:
@@ -81,6 +132,8 @@ class Observations(NamedTuple):
     launch_us: float | None = None
     throttled: str | None = None
     temp_bytes: int | None = None
+    mixed_slowdown: float | None = None
+    """How many times longer it and a threaded PyTorch op take in turn than they do apart."""
 
 
 Reply = TypeVar("Reply")
@@ -101,22 +154,31 @@ class Release(Request[None]):
 
 @dataclass(frozen=True)
 class Bind(Request[None]):
-    """Get ready to run a case. The limit also needs its bytes."""
+    """Get ready to run a case."""
 
     case: Case
-    accounts: Accounts | None = None
+    borrowed: tuple[int, ...] = ()
 
 
 @dataclass(frozen=True)
-class CallOnce(Request[float]):
-    """Make the call that the referee will judge, and reply with its milliseconds."""
+class BindLimit(Request[None]):
+    case: Case
+    accounts: Accounts
 
-    turn: int
+
+@dataclass(frozen=True)
+class CallOnce(Request[Called]):
+    """Make a call, and leave all of its outcome in the shared pages."""
+
+    fill: "Fill"
+    ends_slice: bool = False
+    """Whether it comes straight after a slice, as that one's last call."""
 
 
 @dataclass(frozen=True)
 class Warm(Request[None]):
     calls: int | None
+    script: Script
 
 
 class TimeSlice(Request[Slice]): ...
@@ -125,24 +187,54 @@ class TimeSlice(Request[Slice]): ...
 class Observe(Request[Observations]): ...
 
 
+# The rest are for the referee.
+
+
 @dataclass(frozen=True)
-class Fill(Request[None]):
-    """For the referee: fill the operands, and work out the outcome."""
+class Fill(Request[Filled]):
+    """Fill the operands, and work out the outcome. Each `turn` gives other values and indices."""
 
     case: Case
-    turn: int
+    filling: Filling = "timed"
+    turn: int = 0
 
 
-class Reset(Request[None]): ...
+@dataclass(frozen=True)
+class Reset(Request[None]):
+    """Undo the last call."""
+
+    protected: bool = False
+    """Whether the calls to come are unable to write to their inputs."""
 
 
-class Judge(Request[None]): ...
+@dataclass(frozen=True)
+class Judge(Request[bool]):
+    """Fail unless the outcome is legal. Reply whether a plainly wrong one would have failed."""
+
+    device: str = "cpu"
+    results: tuple[tuple[tuple[int, ...], str], ...] = ()
+
+
+@dataclass(frozen=True)
+class WriteScript(Request[Script]):
+    device: str
+
+
+@dataclass(frozen=True)
+class Review(Request[None]):
+    """Fail unless each of these readings is legal."""
+
+    device: str
+    readings: tuple[tuple[int, str], ...]
 
 
 class Count(Request[Accounts]): ...
 
 
-_VALUES = (CellFailure, Job, Loaded, Accounts, Slice, Observations, Case, Operand, Indices, Layout)
+_VALUES = (
+    *(CellFailure, Job, Loaded, Accounts, Patch, Variant, Script, Filled, Called),
+    *(Slice, Observations, Case, Operand, Indices, Layout),
+)
 _TYPES: dict[str, Any] = {kind.__name__: kind for kind in (*_VALUES, *Request.__subclasses__())}
 
 

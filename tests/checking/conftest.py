@@ -1,14 +1,16 @@
 import os
 from dataclasses import dataclass
 
+import numpy as np
 import pytest
 
 from orchestrator.config import load_suite
+from orchestrator.measuring.fillings import later_fillings
 from runners.ops import OPS
 from runners.worker.arena import Pages, arena_bytes
 from runners.worker.checking.referee import Referee
 from runners.worker.operands import Operands
-from runners.worker.protocol import CellFailure, Job
+from runners.worker.protocol import CellFailure, Fill, Job, Judge, Reset
 
 
 @dataclass
@@ -18,21 +20,27 @@ class Bench:
     case: object
     pages: Pages
 
-    def prepare(self, turn=0):
+    def prepare(self, filling="timed", turn=None):
         self.referee = Referee(Job("referee", (0,)), self.pages)
-        self.referee.prepare(self.case, turn)
+        self.referee.answer(Fill(self.case, filling, filling != "timed" if turn is None else turn))
         self.operands = Operands(self.case, self.pages)
         return self.operands.arguments
 
-    def problem(self, function, turn=0):
-        by_position, named = OPS[self.case.op].split(self.prepare(turn))
-        self.referee.reset()
-        function(*by_position, **named)
+    def problem(self, function, filling="timed", turn=None):
+        by_position, named = OPS[self.case.op].split(self.prepare(filling, turn))
+        self.referee.answer(Reset())
+        with np.errstate(all="ignore"):
+            function(*by_position, **named)
         try:
-            self.referee.judge()
+            self.referee.answer(Judge())
         except CellFailure as failure:
             return failure.detail
         return None
+
+    def problems(self, function):
+        """Those of every filling that a run would use."""
+        fillings = enumerate(["timed", *later_fillings(self.case, thorough=False)])
+        return [found for turn, kind in fillings if (found := self.problem(function, kind, turn))]
 
 
 @pytest.fixture

@@ -93,22 +93,20 @@ def test_the_entries_cover_every_op(benches):
 
 @pytest.mark.filterwarnings("ignore:scatter_reduce")
 @pytest.mark.parametrize("backend", [torch_eager, numpy_views], ids=["torch", "numpy"])
-def test_peers_pass_both_checks_on_every_op_dtype_and_layout(benches, backend):
+def test_peers_pass_every_filling_on_every_op_dtype_and_layout(benches, backend):
     problems = []
     for bench in benches(*ENTRIES):
         if (backend, bench.case.dtype) == (numpy_views, "bf16"):
             continue
-        for turn in (0, 1):
-            if problem := bench.problem(getattr(backend, bench.case.op), turn):
-                problems.append((ENTRIES[int(bench.case.name[1:])], bench.case.dtype, problem))
+        if found := bench.problems(getattr(backend, bench.case.op)):
+            problems.append((ENTRIES[int(bench.case.name[1:])], bench.case.dtype, found))
     assert problems == []
 
 
-def test_doing_nothing_never_passes_both_checks(benches):
+def test_doing_nothing_never_passes_every_filling(benches):
     for bench in benches(*ENTRIES):
         if all(operand.layout.numel for _, operand in operands(bench.case)):
-            problems = [bench.problem(lambda *_, **__: None, turn) for turn in (0, 1)]
-            assert any(problems), bench.case
+            assert bench.problems(lambda *_, **__: None), bench.case
 
 
 def test_numpy_has_no_bf16(bench):

@@ -5,9 +5,9 @@ import torch
 from runners.worker.backends import numpy_views, torch_eager
 
 
-def indices(bench, index, turn=0, extent=1000):
+def indices(bench, index, filling="timed", extent=1000):
     entry = f"op: index_select, input: [{extent}], dim: 0, index: {index}"
-    return bench(entry).prepare(turn)["index"].clone()
+    return bench(entry).prepare(filling)["index"].clone()
 
 
 @pytest.mark.parametrize("pattern", ["unique", "uniform", "sorted", "sequential", "zipf"])
@@ -16,7 +16,7 @@ def test_patterns_are_in_range_seeded_and_change_for_the_second_check(bench, pat
     first = indices(bench, index)
     assert first.min() >= 0 and first.max() < 1000
     assert first.equal(indices(bench, index))
-    assert not first.equal(indices(bench, index, turn=1))
+    assert not first.equal(indices(bench, index, "wide"))
 
 
 def test_each_pattern_has_its_character(bench):

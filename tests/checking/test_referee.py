@@ -2,7 +2,7 @@ import pytest
 import torch
 
 from runners.worker.backends import torch_eager
-from runners.worker.checking import referee
+from runners.worker.checking import op_judge
 
 BINS = "input: [17], dim: 0, index: {shape: [200000], pattern: zipf}, source: [200000]"
 DUPLICATES = "input: [6, 4], dim: 0, index: {shape: [40], pattern: uniform}, source: [40, 4]"
@@ -29,14 +29,14 @@ def test_any_order_of_accumulation_passes_and_one_lost_update_does_not(bench, dt
     assert "expected" in bins.problem(without(123_456, torch_eager.scatter_add_))
 
 
-@pytest.mark.parametrize(("reduce", "turn"), [("mean", 0), ("prod", 1)])
-def test_one_lost_update_shows_in_other_reductions(bench, reduce, turn):
+@pytest.mark.parametrize(("reduce", "filling"), [("mean", "timed"), ("prod", "exact")])
+def test_one_lost_update_shows_in_other_reductions(bench, reduce, filling):
     bins = bench(f"op: scatter_reduce_, reduce: {reduce}, {BINS}")
-    assert bins.problem(reversed_order(torch_eager.scatter_reduce_), turn) is None
-    assert bins.problem(without(99, torch_eager.scatter_reduce_), turn)
+    assert bins.problem(reversed_order(torch_eager.scatter_reduce_), filling) is None
+    assert bins.problem(without(99, torch_eager.scatter_reduce_), filling)
 
 
-def test_bf16_may_round_at_every_step_or_once_but_may_not_lose_updates(bench):
+def test_exact_sums_in_bf16_show_lost_updates_however_they_are_rounded(bench):
     slot = bench(
         "op: index_add_, dtypes: [bf16], input: [1], dim: 0, index: [3000], source: [3000]"
     )
@@ -51,8 +51,8 @@ def test_bf16_may_round_at_every_step_or_once_but_may_not_lose_updates(bench):
     def half(input, dim, index, source):
         once(input, dim, index, source[::2])
 
-    assert [slot.problem(f, turn) for f in (stepwise, once) for turn in (0, 1)] == [None] * 4
-    assert slot.problem(half, turn=1)
+    assert [slot.problem(f, k) for f in (stepwise, once) for k in ("timed", "exact")] == [None] * 4
+    assert slot.problem(half, "exact")
 
 
 @pytest.mark.parametrize("op", ["index_copy_", "index_copy"])
@@ -110,12 +110,12 @@ def test_an_in_place_write_beside_the_view_is_wrong(bench):
 
 
 def test_the_sampled_second_check_passes_the_right_and_fails_the_stale(bench, monkeypatch):
-    monkeypatch.setattr(referee, "SAMPLE_PAST", 10)
+    monkeypatch.setattr(op_judge, "SAMPLE_PAST", 10)
     rows = bench("op: index_select, input: [50, 9], dim: 0, index: [20], out: {strides: [1, 21]}")
     assert rows.problem(torch.index_select) is None
     stale = rows.operands.arguments["out"].clone()
-    assert rows.problem(torch.index_select, turn=1) is None
-    assert rows.problem(lambda *_, out: out.copy_(stale), turn=1)
+    assert rows.problem(torch.index_select, "special") is None
+    assert rows.problem(lambda *_, out: out.copy_(stale), "special")
 
 
 @pytest.mark.parametrize("reduce", ["sum", "prod"])
@@ -128,3 +128,103 @@ def test_repeated_calls_stay_among_normal_numbers(bench, reduce, dtype):
         values = torch_eager.scatter_reduce_(*positional)
     assert values.isfinite().all()
     assert ((values == 0) | (values.abs() >= 0.5)).all()
+
+
+def via(dtype, function):
+    """`function` on its data rounded to a narrower dtype, with the result put back."""
+
+    def narrowed(*arguments, **named):
+        def rounded(value):
+            data = isinstance(value, torch.Tensor) and value.dtype == arguments[0].dtype
+            return value.to(dtype) if data else value
+
+        target = named.pop("out", arguments[0])
+        target.copy_(function(*map(rounded, arguments), **named))
+
+    return narrowed
+
+
+def via_half_parts(lhs, rhs, *, out):
+    lhs, rhs = (torch.view_as_complex(torch.view_as_real(t).half().float()) for t in (lhs, rhs))
+    torch.mul(lhs, rhs, out=out)
+
+
+def flushing(lhs, rhs, *, out):
+    torch.mul(lhs, rhs, out=out)
+    out.mul_(out.abs().nan_to_num(1) >= torch.finfo(out.dtype).tiny)
+
+
+def rounding_each_update(input, dim, index, source):
+    for at, value in zip(index, source, strict=True):
+        input[at] += value
+
+
+def losing_nan(input, dim, index, source, reduce, **options):
+    source = source.where(source == source, -torch.inf)
+    input.scatter_reduce_(dim, index, source, reduce, **options)
+
+
+SUM = "input: [300], dim: 0, index: [900], source: [900]"
+I32 = "index: {shape: [90], dtype: i32}"
+SHORTCUTS = {
+    "an f32 sum in f16": (f"op: scatter_add_, {SUM}", via(torch.half, torch.scatter_add)),
+    "an f64 sum in f32": (
+        f"op: index_add_, dtypes: [f64], {SUM}",
+        via(torch.float, torch.index_add),
+    ),
+    "a sum of whole numbers": (f"op: index_add_, {SUM}", via(torch.long, torch.index_add)),
+    "a product in bf16": (
+        f"op: scatter_reduce_, reduce: prod, {SUM}",
+        via(torch.bfloat16, torch.scatter_reduce),
+    ),
+    "a bf16 sum that rounds each update": (
+        "op: scatter_add_, dtypes: [bf16], input: [40], dim: 0, index: [20000], source: [20000]",
+        rounding_each_update,
+    ),
+    "i64 in 32 bits": (
+        f"op: gather, dtypes: [i64], input: [99], dim: 0, {I32}",
+        via(torch.int, torch.gather),
+    ),
+    "i64 in f64": (
+        f"op: gather, dtypes: [i64], input: [99], dim: 0, {I32}",
+        via(torch.double, torch.gather),
+    ),
+    "bf16 in f16's range": (
+        f"op: gather, dtypes: [bf16], input: [99], dim: 0, {I32}",
+        via(torch.half, torch.gather),
+    ),
+    "c64 in f16": ("op: mul, dtypes: [c64], lhs: [50], rhs: [50]", via_half_parts),
+    "no subnormals": ("op: mul, lhs: [500], rhs: [500]", flushing),
+    "no negative zero": (
+        "op: take, input: [500], index: [500]",
+        lambda input, index, *, out: torch.add(input[index], 0.0, out=out),
+    ),
+    "no negative index in take": (
+        "op: take, input: [9], index: [1]",
+        lambda input, index, *, out: torch.take(input, index.abs(), out=out),
+    ),
+    "no negative index in index_put_": (
+        "op: index_put_, input: [9, 50], indices: [[40], [40]], source: [40]",
+        lambda x, at, source, _: x.index_put_((at[0], at[1].clamp(min=0)), source),
+    ),
+    "amax without NaN": (f"op: scatter_reduce_, reduce: amax, {SUM}", losing_nan),
+    "a sum without NaN": (f"op: scatter_reduce_, reduce: sum, {SUM}", losing_nan),
+}
+
+
+@pytest.mark.parametrize("name", SHORTCUTS)
+def test_a_shortcut_that_easy_data_would_hide_is_wrong(bench, name):
+    entry, function = SHORTCUTS[name]
+    assert bench(entry).problems(function)
+
+
+@pytest.mark.parametrize("dtype", ["f16", "bf16", "f32", "f64", "c64"])
+@pytest.mark.parametrize("bins", [1, 300])
+def test_another_order_or_more_accuracy_passes_every_filling(bench, dtype, bins):
+    sums = bench(
+        f"op: scatter_add_, dtypes: [{dtype}], input: [{bins}], dim: 0, source: [3000], "
+        "index: {shape: [3000], pattern: zipf}"
+    )
+    wide = torch.complex128 if dtype == "c64" else torch.float64
+    assert sums.problems(reversed_order(torch_eager.scatter_add_)) == []
+    assert sums.problems(via(wide, torch.scatter_add)) == []

@@ -261,3 +261,16 @@ def test_a_size_picks_each_cases_keys_through_an_include(load):
     assert cases("{include: [cases.yaml], size: tiny}") == ["a2 f64", "c f32"]
     with pytest.raises(ConfigError, match="size: unknown size 'tyni'; use one of tiny"):
         cases("{include: [cases.yaml], size: tyni}")
+
+
+def test_allocate_is_a_setting_or_a_key_and_never_has_an_out(load):
+    text = """
+    allocate: true
+    cases:
+      - {name: a, op: mul, lhs: [9], rhs: [9]}
+      - {name: b, op: mul, lhs: [9], rhs: [9], allocate: false}
+      - {name: c, op: mul, lhs: [9], rhs: [9], out: {strides: [2]}}
+    """
+    assert [case.allocate for case in load(text).cases] == [True, False, False]
+    with pytest.raises(ConfigError, match=r"cases\[2\].out: a call that allocates gets no `out`"):
+        load(text.replace("out:", "allocate: true, out:"))

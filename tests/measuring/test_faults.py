@@ -64,7 +64,7 @@ def cell(run, benchmark, backend="bad", threads=1):
         ("writes_between_elements", "wrong", "outside the view of `out`"),
         ("writes_past_the_end", "wrong", "outside the storage of `out`"),
         ("changes_an_input", "wrong", "changed `rhs`"),
-        ("replays", "wrong", "after its inputs changed"),
+        ("replays", "wrong", "as a timed call returned"),
         ("raises", "error", "ValueError: [bold]no[/bold] luck (misbehaving.py:"),
         ("declines", "unsupported", "not this one"),
         ("other_op", "unsupported", "no function `take`"),

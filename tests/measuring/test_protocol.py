@@ -6,7 +6,7 @@ from runners.worker import protocol
 
 def test_every_case_survives_json():
     for case in (*load_suite("smoke").cases, *load_suite("regions").cases):
-        sent = protocol.encode(request := protocol.Fill(case, 1))
+        sent = protocol.encode(request := protocol.Fill(case, "wide", 1))
         assert json.loads(sent)["$"] == "Fill"
         assert protocol.decode(sent) == request
 

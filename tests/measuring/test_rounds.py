@@ -1,6 +1,7 @@
 """Scheduling, stopping, verdicts and flags, on scripted timings."""
 
 from collections import Counter
+from dataclasses import replace
 from math import exp
 from random import Random
 
@@ -9,9 +10,11 @@ import pytest
 from orchestrator.measuring import rounds, verdicts
 from orchestrator.measuring.cell import Cell
 from orchestrator.measuring.flags import flags
+from orchestrator.measuring.rows import result_rows
+from orchestrator.measuring.stages import Outcome
 from orchestrator.measuring.verdicts import Estimate
 from orchestrator.planning import Lane
-from runners.worker.protocol import CellFailure, Observations, Slice
+from runners.worker.protocol import Accounts, CellFailure, Observations, Slice
 
 
 class Script:
@@ -119,9 +122,9 @@ def test_one_round_settles_nothing():
     assert verdicts.verdict(Script({"base": 9, "other": 1}, runs=1).speedup()) == "inconclusive"
 
 
-def timed(ms, threads=1, disturbed=0, throttled=None, **disturbance):
+def timed(ms, threads=1, disturbed=0, throttled=None, mixed=None, **disturbance):
     slices = [Slice((ms,), **(disturbance if at < disturbed else {})) for at in range(10)]
-    seen = Observations(throttled=throttled)
+    seen = Observations(throttled=throttled, mixed_slowdown=mixed)
     return Cell("mine", lane(threads), None, 0, slices=slices, observations=seen)
 
 
@@ -135,6 +138,7 @@ def timed(ms, threads=1, disturbed=0, throttled=None, **disturbance):
         (timed(1, disturbed=5, waited_ms=0.5), 1, "waited for their CPUs"),
         (timed(1, disturbed=1, waited_ms=0.5), 1, None),
         (timed(2, threads=2), 1, "2.0x slower on 2 threads than on 1"),
+        (timed(1, mixed=70), 1, "70x slower between PyTorch's threaded ops"),
         (timed(1, throttled="heat"), None, "throttled: heat"),
     ],
 )
@@ -142,3 +146,15 @@ def test_flags_give_symptom_cause_and_remedy(cell, limit_ms, symptom):
     found = list(flags(cell, limit_ms, [timed(1), cell]))
     assert len(found) == (symptom is not None)
     assert all(symptom in flag and ": " in flag and "; " in flag for flag in found)
+
+
+@pytest.mark.parametrize(("baseline", "speedups"), [("base", [1, None, 2]), ("fast", [None] * 3)])
+def test_a_time_far_beyond_the_limit_is_compared_with_nothing(baseline, speedups):
+    cells = [replace(timed(ms), backend=n) for n, ms in (("base", 8), ("fast", 1), ("good", 4))]
+    rows = list(result_rows(Outcome(cells, [timed(3)], Accounts(8, 8)), baseline))
+    assert [row.get("speedup") for row in rows] == pytest.approx(speedups)
+    assert (rows[1]["median_ms"], rows[1]["pct_of_limit"], rows[1].get("verdict")) == (
+        1,
+        None,
+        None,
+    )

@@ -10,12 +10,13 @@ TABLE, ROWS, INDEX, WEIGHTS = 512_000, 51_200, 800, 800
 def test_the_counts_of_a_read_and_a_product():
     args = [torch.ones(1000, 64).double(), torch.arange(100), torch.ones(100, 1).double()]
     assert regions.account(lambda t, i, w: t[i] * w, args) == regions.Account(
-        traffic=(ROWS + INDEX + WEIGHTS, ROWS),
+        traffic=(ROWS + INDEX + WEIGHTS, ROWS, 0),
         naive_bytes=TABLE + INDEX + WEIGHTS + ROWS,
         unfused_bytes=(2 * ROWS + INDEX) + (2 * ROWS + WEIGHTS),
         temp_bytes=ROWS,
         temp_bytes_no_reuse=ROWS,
         mutated=(),
+        wrapping={1: 1000},
     )
 
 
@@ -24,7 +25,7 @@ def test_an_updated_argument_is_an_output_once_whether_or_not_it_is_returned(fun
     hidden = torch.zeros(1000, 64).double()
     args = [hidden, torch.ones(100, 64).double(), torch.arange(100), torch.ones(100).double()]
     account = regions.account(function, args)
-    assert account.traffic == (2 * ROWS + INDEX + WEIGHTS, ROWS)
+    assert account.traffic == (2 * ROWS + INDEX + WEIGHTS, ROWS, ROWS)
     assert account.naive_bytes == 2 * TABLE + ROWS + INDEX + WEIGHTS
     assert account.mutated == (0,)
     assert not hidden.any()

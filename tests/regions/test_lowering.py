@@ -87,7 +87,7 @@ SPELLINGS = {
 
 
 @pytest.mark.parametrize(("function", "passes"), SPELLINGS.values(), ids=SPELLINGS)
-def test_spellings_give_eagers_results_in_as_few_passes_as_is_safe(function, passes):
+def test_spellings_give_eagers_results_in_as_few_passes_as_is_safe(verify, function, passes):
     expected_args = arguments()
     expected = function(*expected_args)
     for backend in (numpy_views, rust_ops):
@@ -95,7 +95,7 @@ def test_spellings_give_eagers_results_in_as_few_passes_as_is_safe(function, pas
         bound = regions.bind(function, args, backend)
         outputs = bound(*args)
         torch.testing.assert_close((outputs, args), (expected, expected_args), rtol=0, atol=0)
-        assert regions.verify(function, arguments(), args, outputs) is None
+        assert verify(function, arguments(), args, outputs) is None
     assert len(bound.launches) == passes
 
 
@@ -238,7 +238,7 @@ def test_temporaries_are_reused_after_their_last_reader(function, slots, values)
 
 
 @pytest.mark.parametrize("captured", [True, False])
-def test_sparse_matrices_are_counted_and_checked_but_not_lowered(captured, backend):
+def test_sparse_matrices_are_counted_and_checked_but_not_lowered(verify, captured, backend):
     matrix = torch.eye(6).to_sparse()
 
     def function(x, y, i):
@@ -248,7 +248,7 @@ def test_sparse_matrices_are_counted_and_checked_but_not_lowered(captured, backe
 
     args = arguments()
     assert regions.account(function, args).traffic.written == args[0].nbytes
-    assert regions.verify(function, args, args, function(*args)) is None
-    assert regions.verify(function, args, args, function(*args) + 1)
+    assert verify(function, args, args, function(*args)) is None
+    assert verify(function, args, args, function(*args) + 1)
     with pytest.raises(NotImplementedError, match="sparse"):
         regions.bind(function, args, backend)

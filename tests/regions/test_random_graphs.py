@@ -136,13 +136,13 @@ def test_random_graphs_give_eagers_results(seed):
 
 
 @pytest.mark.parametrize("seed", range(200, 240))
-def test_the_verdict_allows_rounding_and_nothing_more(seed):
+def test_the_verdict_allows_rounding_and_nothing_more(verify, seed):
     function = random_function(seed)
     before, after = arguments(seed, whole=False), arguments(seed, whole=False)
     outputs = regions.bind(function, after, rust_ops)(*after)
-    assert regions.verify(function, before, after, outputs) is None
+    assert verify(function, before, after, outputs) is None
     outputs["last"][(0,) * outputs["last"].ndim] += 0.05
-    assert regions.verify(function, before, after, outputs)
+    assert verify(function, before, after, outputs)
 
 
 @pytest.mark.parametrize("seed", range(300, 380))
@@ -177,4 +177,4 @@ def test_the_bytes_read_are_those_that_the_result_depends_on(seed):
     recording = record(function, args)
     moves = [move for step in recording.steps for move in step.moves]
     traffic = count(moves, recording.outputs, set(map(storage_of, args)))
-    assert traffic == (8 * needed, function(*args).nbytes)
+    assert traffic == (8 * needed, function(*args).nbytes, 0)

@@ -4,6 +4,7 @@ import subprocess
 
 import pytest
 
+from orchestrator.measuring.flags import COLLAPSE
 from runners.worker.timing.cpu import BLOCK_MS, CpuTimer
 from runners.worker.timing.threads import Threads
 
@@ -46,7 +47,7 @@ def test_a_first_call_that_compiled_does_not_set_the_pace_for_good():
 def test_a_cold_slice_is_one_call_straight_after_an_untimed_flush():
     script = Scripted(0.002, cold=True)
     assert script.timer.slice().ms == pytest.approx((0.002,))
-    assert script.events == ["flush", "call"]
+    assert script.events == ["flush", "call", "call", "call"]  # the last two are only probed
 
 
 def test_warmups_are_counted():
@@ -83,3 +84,19 @@ def test_another_process_on_the_cpu_shows_as_waiting():
             assert CpuTimer(share_the_cpu, (min(allowed),), None).slice().waited_ms > 0
     finally:
         Threads(tuple(allowed))
+
+
+@pytest.mark.parametrize(("penalty", "collapses"), [(0.1, False), (8, True)])
+def test_a_threaded_call_is_tried_between_pytorchs_ops(penalty, collapses):
+    script = Scripted(0.1)
+
+    def call():
+        script.spend("call", 0.1 + penalty * (script.events[-1:] == ["other"]))
+
+    def neighbour():
+        return lambda: script.spend("other", 0.02)
+
+    timer = CpuTimer(call, tuple(os.sched_getaffinity(0)), None, lambda: script.now, neighbour)
+    assert timer.observations().mixed_slowdown is None
+    timer._threads.most_used = 2
+    assert (timer.observations().mixed_slowdown > COLLAPSE) == collapses

@@ -43,7 +43,7 @@ def test_a_given_out_is_written_and_not_read():
 def test_a_reduction_reads_its_target_only_if_it_includes_it(reduce, include_self):
     arguments = {**WRITE, "index": DISTINCT[:, None].expand(100, 64), "reduce": reduce}
     traffic = op_traffic("scatter_reduce_", {**arguments, "include_self": include_self})
-    assert traffic == Traffic(800 + 51_200 * (1 + include_self), 51_200)
+    assert traffic == Traffic(800 + 51_200 * (1 + include_self), 51_200, 51_200 * include_self)
 
 
 def test_a_negative_index_is_the_element_that_it_wraps_to():

@@ -1,4 +1,4 @@
-"""A graph as calls of one backend, on buffers that are allocated once."""
+"""A graph as calls of one backend, on planned buffers."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -13,7 +13,7 @@ from runners.kernels.regions.errors import ELSEWHERE
 from runners.kernels.regions.fusion import fuse
 from runners.kernels.regions.graph import Copy, Graph, Step
 from runners.kernels.regions.slots import plan_slots
-from runners.kernels.storage import Storage, placed_like, storage_of, with_tensors
+from runners.kernels.storage import placed_like, storage_of, with_tensors
 from runners.ops import OperandError
 
 
@@ -26,9 +26,14 @@ class Invocation(NamedTuple):
 
 
 class Lowered:
-    """Runs a graph on tensors laid out like `args`. Each call overwrites the last one's results."""
+    """Runs a graph on tensors laid out like `args`.
 
-    def __init__(self, graph: Graph, args: Sequence[Tensor], backend: Any) -> None:
+    Each call overwrites the last one's results, unless it is to `allocate` its memory anew.
+    """
+
+    def __init__(
+        self, graph: Graph, args: Sequence[Tensor], backend: Any, allocate: bool = False
+    ) -> None:
         works = _supported_work(graph.steps)
         kernels = getattr(backend, "KERNELS", None)
         if isinstance(kernels, Kernels):
@@ -38,8 +43,13 @@ class Lowered:
         else:
             self.plan = plan_slots(graph, graph.steps)
             self.launches = [_launch(work, backend) for work in works]
-        self._graph = graph
-        self._memories = self._allocate(args[0].device)
+        self._graph, self._allocates, self._device = graph, allocate, args[0].device
+        self._constants = {
+            storage: tensor.new_empty(0, dtype=torch.uint8).set_(tensor.untyped_storage())
+            for storage, tensor in graph.captured.items()
+        }
+        self._constants = {key: whole.to(self._device) for key, whole in self._constants.items()}
+        self._nothing = self._new_slot(0)
         self._layouts = _layouts(args)
         self._attach([tensor.untyped_storage() for tensor in args])
 
@@ -49,34 +59,46 @@ class Lowered:
         memories = [tensor.untyped_storage() for tensor in args]
         if memories != self._attached:
             self._attach(memories)
+        if not self._allocates:
+            for call in self._calls:
+                call()
+            return self._result
+        slots = [self._new_slot(size) for size in self.plan.sizes]
+        for view, slot, placement in self._in_slots:
+            view.set_(slots[slot], *placement)
         for call in self._calls:
             call()
-        return self._result
+        result = self._result
+        result = result.data if isinstance(result, Tensor) else with_tensors(result, Tensor.detach)
+        for view, *_ in self._in_slots:
+            view.set_(self._nothing, 0, (0,), (1,))
+        return result
 
-    def _allocate(self, device: torch.device) -> dict[Storage, UntypedStorage]:
-        """The memory of every value but the inputs. Zeroing it maps its pages."""
-        slots = [torch.zeros(size, dtype=torch.uint8, device=device) for size in self.plan.sizes]
-        memories = {}
-        for storage, tensor in self._graph.captured.items():
-            whole = tensor.new_empty(0, dtype=torch.uint8).set_(tensor.untyped_storage())
-            memories[storage] = whole.to(device).untyped_storage()
-        for storage, place in self.plan.places.items():
-            if place.slot is not None:
-                memories[storage] = slots[place.slot].untyped_storage()
-        return memories
+    def _new_slot(self, size: int) -> UntypedStorage:
+        return UntypedStorage(size, device=self._device)
 
     def _attach(self, inputs: list[UntypedStorage]) -> None:
         """Makes the graph's views, with its inputs in these storages."""
         traced = list(map(storage_of, self._graph.inputs))
         if list(map(inputs.index, inputs)) != list(map(traced.index, traced)):
             raise ValueError("the arguments share memory unlike those that were traced; bind again")
-        memories = self._memories | dict(zip(traced, inputs, strict=True))
+        memories = {storage: whole.untyped_storage() for storage, whole in self._constants.items()}
+        memories |= dict(zip(traced, inputs, strict=True))
+        slots = [self._new_slot(size) for size in self.plan.sizes]
+        self._in_slots: list[tuple[Tensor, int, tuple[Any, ...]]] = []
 
-        def real(value: Any) -> Any:
-            return with_tensors(value, lambda t: placed_like(t, memories[storage_of(t)]))
+        def placed(value: Tensor) -> Tensor:
+            if (slot := self.plan.places[storage_of(value)].slot) is None:
+                return placed_like(value, memories[storage_of(value)])
+            view = placed_like(value, slots[slot])
+            self._in_slots.append((view, slot, (view.storage_offset(), view.shape, view.stride())))
+            return view
 
-        self._calls = [partial(f, *real(args), **real(named)) for f, args, named in self.launches]
-        self._result = real(self._graph.result)
+        self._calls = [
+            partial(function, *with_tensors(args, placed), **with_tensors(named, placed))
+            for function, args, named in self.launches
+        ]
+        self._result = with_tensors(self._graph.result, placed)
         self._attached = inputs
 
 
@@ -100,12 +122,12 @@ def _supported_work(steps: Sequence[Step]) -> list[Call | Copy]:
 
 
 def _launch(work: Call | Copy, backend: Any) -> Invocation:
+    name = "copy" if isinstance(work, Copy) else work.op.name
+    if not hasattr(backend, name):
+        raise NotImplementedError(f"the backend has no function `{name}`, which the region needs")
     if isinstance(work, Copy):
-        # Backends have no op that fills or copies.
-        return Invocation(Tensor.copy_, (work.target, work.source), {})
+        return Invocation(backend.copy, [work.source.expand_as(work.target)], {"out": work.target})
     op = work.op
-    if not hasattr(backend, op.name):
-        raise NotImplementedError(f"the backend has no function `{op.name}` for this region")
     arguments = _indexed_axes_first(work) if op.picks == "leading" else work.arguments
     return Invocation(getattr(backend, op.name), *op.split(arguments))
 

@@ -30,7 +30,16 @@ def _array(tensor: Tensor) -> Array:
     return array
 
 
-def _take(input: Array, index: Array, axis: int | None, out: Tensor) -> Tensor:
+def _result(values: Array, out: Tensor | None) -> Tensor | Array:
+    if out is None:
+        return values
+    _array(out)[...] = values
+    return out
+
+
+def _take(input: Array, index: Array, axis: int | None, out: Tensor | None) -> Tensor | Array:
+    if out is None:
+        return np.asarray(input.take(index, axis))
     # In its default mode take() works in a buffer and then copies that to `out`. Checking the
     # bounds here instead is quicker, except for the smallest results.
     result = _array(out)
@@ -44,46 +53,56 @@ def _take(input: Array, index: Array, axis: int | None, out: Tensor) -> Tensor:
     return out
 
 
-def mul(lhs: Tensor, rhs: Tensor, *, out: Tensor) -> Tensor:
+def copy(input: Tensor, *, out: Tensor) -> Tensor:
+    if input.is_conj():
+        np.conjugate(_array(input.conj()), _array(out))
+    else:
+        np.copyto(_array(out), _array(input))
+    return out
+
+
+def mul(lhs: Tensor, rhs: Tensor, *, out: Tensor | None = None) -> Tensor | Array:
+    if out is None:
+        return np.asarray(np.multiply(_array(lhs), _array(rhs)))
     np.multiply(_array(lhs), _array(rhs), _array(out))
     return out
 
 
-def index_select(input: Tensor, dim: int, index: Tensor, *, out: Tensor) -> Tensor:
+def index_select(
+    input: Tensor, dim: int, index: Tensor, *, out: Tensor | None = None
+) -> Tensor | Array:
     table, at = _array(input), _array(index)
     if not table.ndim:
         return _take(table, at.reshape(()), None, out)
     if table.flags.c_contiguous:
         return _take(table, at if at.ndim else at[None], dim, out)
     # take() would first copy the whole table.
-    _array(out)[...] = table[_slices(table, dim, at)]
-    return out
+    return _result(table[_slices(table, dim, at)], out)
 
 
-def take(input: Tensor, index: Tensor, *, out: Tensor) -> Tensor:
+def take(input: Tensor, index: Tensor, *, out: Tensor | None = None) -> Tensor | Array:
     return _take(_array(input), _array(index), None, out)
 
 
-def embedding(input: Tensor, index: Tensor, *, out: Tensor) -> Tensor:
+def embedding(input: Tensor, index: Tensor, *, out: Tensor | None = None) -> Tensor | Array:
     return _index(_array(input), (_array(index),), out)
 
 
-def index(input: Tensor, indices: Sequence[Tensor], *, out: Tensor) -> Tensor:
+def index(input: Tensor, indices: Sequence[Tensor], *, out: Tensor | None = None) -> Tensor | Array:
     return _index(_array(input), tuple(map(_array, indices)), out)
 
 
-def _index(table: Array, key: Key, out: Tensor) -> Tensor:
+def _index(table: Array, key: Key, out: Tensor | None) -> Tensor | Array:
     if len(key) == 1 and table.flags.c_contiguous:
         return _take(table, key[0], 0, out)
-    _array(out)[...] = table[key]
-    return out
+    # With arrays of no axes, NumPy would give a view.
+    return _result(table[key] if any(part.ndim for part in key) else np.array(table[key]), out)
 
 
-def gather(input: Tensor, dim: int, index: Tensor, *, out: Tensor) -> Tensor:
+def gather(input: Tensor, dim: int, index: Tensor, *, out: Tensor | None = None) -> Tensor | Array:
     table, at = np.atleast_1d(_array(input), _array(index))
-    if at.size:
-        np.atleast_1d(_array(out))[...] = table[_elements(dim, at)]
-    return out
+    values = table[_elements(dim, at)] if at.size else np.empty(at.shape, table.dtype)
+    return _result(values.reshape(index.shape), out)
 
 
 def _slices(table: Array, dim: int, index: Array) -> Key:
@@ -105,6 +124,13 @@ def _elements(dim: int, index: Array) -> Key:
 
 def _combine_at(ufunc: Any, table: Array, key: Key, values: Array) -> None:
     """ufunc.at is many times quicker with flat offsets than with slices or several indices."""
+    if table.dtype == np.float16:
+        # It would round at every update, which is far less accurate than PyTorch.
+        wide = np.empty(table.shape, np.float32)
+        wide[key] = table[key]
+        _combine_at(ufunc, wide, key, values.astype(np.float32))
+        table[key] = wide[key]
+        return
     if table.ndim > 1 and table.flags.c_contiguous:
         offsets = _flat_offsets(table, key)
         values = np.broadcast_to(values, offsets.shape).ravel()
@@ -188,8 +214,8 @@ def scatter_add_(input: Tensor, dim: int, index: Tensor, source: Tensor) -> Tens
 
 
 def _out_of_place(update: Callable[..., Tensor]) -> Callable[..., Tensor]:
-    def twin(input: Tensor, *arguments: Any, out: Tensor, **options: bool) -> Tensor:
-        np.copyto(_array(out), _array(input))
+    def twin(input: Tensor, *arguments: Any, out: Tensor | None = None, **options: bool) -> Tensor:
+        out = torch.from_numpy(_array(input).copy()) if out is None else copy(input, out=out)
         return update(out, *arguments, **options)
 
     return twin

@@ -1,12 +1,13 @@
 """PyTorch's ops under `torch.compile`, specialised to each case's sizes."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from runners.ops import OPS
+from runners.ops import OPS, Op
 from runners.worker.backends import torch_eager
 
 DEVICES = ("cpu", "cuda")
@@ -15,6 +16,14 @@ COMPILES = True
 
 def region(function: Callable[..., Any]) -> Callable[..., Any]:
     return torch.compile(function, dynamic=False)
+
+
+def _direct_call(op: Op, arguments: dict[str, Any]) -> tuple[Callable[[], Any], bool] | None:
+    """Inductor has no complex kernels. It would call eager's, and then copy the result."""
+    if not arguments[op.target].is_complex():
+        return None
+    by_position, named = op.split(arguments)
+    return partial(getattr(torch_eager, op.name), *by_position, **named), False
 
 
 def _compiled(name: str) -> Callable[..., Tensor]:

@@ -1,10 +1,13 @@
 """PyTorch eager. Wherever PyTorch has the function itself, nothing stands in front of it."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor, int64
+
+from runners.ops import Op
 
 DEVICES = ("cpu", "cuda")
 
@@ -65,6 +68,30 @@ def index_put(
 ) -> Tensor:
     out = input.clone() if out is None else out.copy_(input)
     return out.index_put_(tuple(indices), source, accumulate)
+
+
+def _direct_call(op: Op, arguments: dict[str, Any]) -> tuple[Callable[[], Any], bool] | None:
+    """A case's call with none of the wrappers above in front, and whether it returns its result."""
+    by_position, named = op.split(arguments)
+    input, out = by_position[0], arguments[op.target]
+    if op.name in ("take", "index_copy", "index_copy_") and arguments["index"].dtype is int64:
+        return partial(
+            getattr(Tensor if op.in_place else torch, op.name), *by_position, **named
+        ), False
+    if op.name == "embedding" and out.is_contiguous():
+        rows = arguments["index"].reshape(-1)
+        if rows.data_ptr() == arguments["index"].data_ptr():  # a copy would go stale
+            out = out.view(len(rows), input.shape[1])
+            return partial(torch.index_select, input, 0, rows, out=out), False
+    if op.name in ("embedding", "index"):
+        indices = arguments.get("indices") or (arguments["index"],)
+        # Python reaches the `out=` form only through torch.ops, which costs more than a small
+        # result's allocation does.
+        small = out.nbytes <= 1 << 16 and all(index.ndim for index in indices)
+        if small and out.is_contiguous() and all(t.is_contiguous() for t in (input, *indices)):
+            return partial(input.__getitem__, indices), True
+        return partial(_index_into._op, input, indices, out=out), False
+    return None
 
 
 def region(function: Callable[..., Any]) -> Callable[..., Any]:

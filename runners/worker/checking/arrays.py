@@ -1,13 +1,15 @@
 """Operands as NumPy arrays, which is how the reference sees them."""
 
-from collections.abc import Iterator
-from itertools import product
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from itertools import pairwise, product
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from runners.ops.layout import DTYPES, Shape
+from runners.worker import linux
 from runners.worker.case import Operand
 
 Array = NDArray[Any]
@@ -20,6 +22,13 @@ HALVES = ("f16", "bf16")
 
 BLOCK = 1 << 16
 """Elements worked on at a time: their offsets and values stay within a 1 MB L2 cache."""
+
+FEWEST_SHARED = 16
+"""Blocks that repay waking a thread."""
+
+_Items = TypeVar("_Items", bound=Sequence[Any])
+_Part = TypeVar("_Part")
+_THREADS = ThreadPoolExecutor()
 
 
 class Stored(NamedTuple):
@@ -49,7 +58,7 @@ def widen(values: Array, dtype: str) -> Array:
 
 
 def narrow(values: Array, dtype: str) -> Array:
-    """Finite values as they are stored, rounded to nearest even."""
+    """Values as they are stored, rounded to nearest even."""
     if dtype != "bf16":
         return np.asarray(values, storage_dtype(dtype))
     bits = np.asarray(values, np.float32).view(np.uint32)
@@ -77,3 +86,22 @@ def blocks(shape: Shape) -> Iterator[Key]:
     for outer in product(*map(range, shape[: axis - 1])):
         for start in range(0, shape[axis - 1], step):
             yield (*outer, slice(start, start + step), ...)
+
+
+def in_parts(work: Callable[[_Items], _Part], items: _Items) -> list[_Part]:
+    """Shares a list of blocks among a few threads. More would only queue for the GIL."""
+    parts = min(len(items) // FEWEST_SHARED, len(linux.allowed_cpus()), 4)
+    if parts < 2:
+        return [work(items)]
+    cuts = [len(items) * part // parts for part in range(parts + 1)]
+    shares: list[Any] = [items[start:end] for start, end in pairwise(cuts)]
+    return list(_THREADS.map(np.errstate(all="ignore")(work), shares))
+
+
+def alike(first: Array, second: Array, signed: bool) -> Array:
+    """Where widened values are equal or both NaN. With `signed`, -0.0 is not 0.0."""
+    if np.iscomplexobj(first):
+        parts = (alike(part(first), part(second), signed) for part in (np.real, np.imag))
+        return np.asarray(np.logical_and(*parts))
+    equal = (first == second) & (not signed or np.signbit(first) == np.signbit(second))
+    return np.asarray(equal | (np.isnan(first) & np.isnan(second)))

@@ -1,10 +1,10 @@
 """What each op must produce, worked out in NumPy from offsets.
 
 A reference writes one legal outcome, with which a backend's is compared bit for bit. Only the
-elements that differ come back to `excuses`, which knows what else is legal.
+elements that differ come back to `legality`, which knows what else is legal.
 """
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from math import inf
 from typing import Any
 
@@ -14,12 +14,26 @@ from runners.ops import OPS
 from runners.ops.layout import DTYPES
 from runners.ops.op import Arguments
 from runners.worker.case import Case
-from runners.worker.checking.arrays import DIGITS, HALVES, Array, Key, Stored, blocks, narrow, widen
+from runners.worker.checking.arrays import (
+    DIGITS,
+    HALVES,
+    Array,
+    Key,
+    Stored,
+    alike,
+    blocks,
+    in_parts,
+    narrow,
+    widen,
+)
 from runners.worker.checking.coordinates import Coordinates
 
-ROUNDINGS = 4
+ROUNDINGS = 5
 """Rounding errors allowed to a complex product or a quotient. The textbook complex product is
-within sqrt(5) of them, and a product with a reciprocal within 2."""
+within sqrt(5) of them, and so is the reference's."""
+
+Legality = Callable[[Array, Array], Array]
+"""Takes the widened values that some elements have and those expected, and says which are legal."""
 
 ELEMENTWISE: dict[str, Callable[..., Array]] = {"mul": np.multiply}
 
@@ -32,37 +46,54 @@ _UFUNCS: dict[str, Any] = {
 }
 
 
+def _exactly(got: Array, expected: Array) -> Array:
+    return alike(got, expected, signed=True)
+
+
+def _assign(target: Stored, keys: Sequence[Key], values: Callable[[Key], Array]) -> None:
+    def part(share: Sequence[Key]) -> None:
+        view = target.view
+        for key in share:
+            view[key] = values(key) if view.ndim else values(key).reshape(())
+
+    in_parts(part, keys)
+
+
 class ElementwiseReference:
     def __init__(self, case: Case, arguments: Arguments) -> None:
         self._dtype, self._function = case.dtype, ELEMENTWISE[case.op]
         views = (arguments[name].view for name in OPS[case.op].having("data"))
         self._inputs = np.broadcast_arrays(*views)
 
-    def write(self, target: Stored, keys: Iterable[Key]) -> None:
-        view = target.view
-        for key in keys:
+    def write(self, target: Stored, keys: Sequence[Key]) -> None:
+        def values(key: Key) -> Array:
             inputs = (widen(each[key], self._dtype) for each in self._inputs)
-            view[key] = narrow(self._function(*inputs), self._dtype)
+            return narrow(self._function(*inputs), self._dtype)
 
-    def excuses(self, offsets: Array, got: Array, expected: Array) -> Array:
-        """A real product is rounded once, so only a complex one has any leeway."""
-        leeway = ROUNDINGS * 2.0 ** -DIGITS[self._dtype] * np.iscomplexobj(got)
-        return np.asarray(abs(got - expected) < leeway * abs(expected))
+        _assign(target, keys, values)
+
+    def legality(self, offsets: Array) -> Legality:
+        """A real result is rounded once, so only a complex one has any leeway."""
+        return self._nearly if DTYPES[self._dtype].kind == "complex" else _exactly
+
+    def _nearly(self, got: Array, expected: Array) -> Array:
+        limits = np.finfo(got.dtype)
+        bound = ROUNDINGS * limits.eps / 2 * np.maximum(abs(expected), limits.tiny)
+        # Which part of a complex infinity turns NaN depends on the formula.
+        return np.where(np.isfinite(expected), abs(got - expected) <= bound, ~np.isfinite(got))
 
 
 class ReadReference:
     def __init__(self, case: Case, arguments: Arguments) -> None:
         self._input: Stored = arguments["input"]
-        self._coordinates = Coordinates(OPS[case.op].picks, arguments)
+        self.coordinates = Coordinates(OPS[case.op].picks, arguments)
 
-    def write(self, target: Stored, keys: Iterable[Key]) -> None:
-        view = target.view
-        for key in keys:
-            values = self._input.storage[self._coordinates.offsets(self._input.operand, key)]
-            view[key] = values if view.ndim else values.reshape(())
+    def write(self, target: Stored, keys: Sequence[Key]) -> None:
+        storage, operand = self._input
+        _assign(target, keys, lambda key: storage[self.coordinates.offsets(operand, key)])
 
-    def excuses(self, offsets: Array, got: Array, expected: Array) -> Array:
-        return np.zeros(len(offsets), bool)
+    def legality(self, offsets: Array) -> Legality:
+        return _exactly
 
 
 class WriteReference:
@@ -75,10 +106,10 @@ class WriteReference:
         self._original = original
         self._input: Stored = arguments["input"]
         self._target: Stored = arguments[OPS[case.op].target]
-        self._coordinates = Coordinates(OPS[case.op].picks, arguments)
+        self.coordinates = Coordinates(OPS[case.op].picks, arguments)
         self._reduce = reduction(case)
         self._include_self = bool(arguments.get("include_self", True))
-        shape, source = self._coordinates.shape, arguments["source"].view
+        shape, source = self.coordinates.shape, arguments["source"].view
         if 0 in shape:
             source = np.empty(shape, source.dtype)
         elif OPS[case.op].picks == "elements":
@@ -86,8 +117,8 @@ class WriteReference:
         self._source = np.broadcast_to(source, shape)
 
     def _updates(self) -> Iterator[tuple[Key, Array, Array]]:
-        for key in blocks(self._coordinates.shape):
-            offsets = self._coordinates.offsets(self._target.operand, key)
+        for key in blocks(self.coordinates.shape):
+            offsets = self.coordinates.offsets(self._target.operand, key)
             yield key, offsets.ravel(), self._source[key].ravel()
 
     def counts(self) -> Array:
@@ -97,11 +128,13 @@ class WriteReference:
             np.add.at(counts, offsets, np.int32(1))
         return counts
 
-    def write(self, target: Stored, keys: Iterable[Key]) -> None:
+    def most_updates(self) -> int:
+        """The most that reach one element."""
+        return int(self.counts().max())
+
+    def write(self, target: Stored, keys: Sequence[Key]) -> None:
         if self._target is not self._input:
-            view, input = target.view, self._input.view
-            for key in keys:
-                view[key] = input[key]
+            _assign(target, keys, self._input.view.__getitem__)
         if self._reduce is None or not self._include_self:
             # For amax and amin, any one of the updates serves as the identity.
             identity = {"sum": 0, "mean": 0, "prod": 1}.get(self._reduce or "")
@@ -129,15 +162,22 @@ class WriteReference:
                 values = divide(values, counts[offsets] + self._include_self)
             storage[offsets] = narrow(values, dtype)
 
-    def excuses(self, offsets: Array, got: Array, expected: Array) -> Array:
-        """`offsets` ascend. Products are exact on the checker's data, as are amax and amin."""
-        legal = np.zeros(len(offsets), bool)
+    def legality(self, offsets: Array) -> Legality:
+        """`offsets` ascend. Sums and products must be of the exact fillings' values."""
         if self._reduce is None:
-            for slots, values, _ in self._reaching(offsets):
-                legal[slots[values == got[slots]]] = True
-        elif self._reduce in ("sum", "mean") and DTYPES[self._dtype].kind != "int":
-            legal = self._within_rounding(offsets, got)
-        return legal
+            updates = list(self._reaching(offsets))
+
+            def any_candidate(got: Array, expected: Array) -> Array:
+                legal = _exactly(got, expected)
+                for slots, values, _ in updates:
+                    legal[slots[_exactly(values, got[slots])]] = True
+                return legal
+
+            return any_candidate
+        if self._reduce in ("sum", "mean") and DTYPES[self._dtype].kind != "int":
+            total, bound = self._totals(offsets)
+            return lambda got, expected: (got == expected) | (abs(got - total) <= bound)
+        return lambda got, expected: alike(got, expected, signed=False)
 
     def _reaching(self, offsets: Array) -> Iterator[tuple[Array, Array, Array]]:
         """For the updates to any of `offsets`: which one, the value, and what `input` had there."""
@@ -145,15 +185,17 @@ class WriteReference:
         wanted[offsets] = True
         for key, reached, values in self._updates():
             if (hit := wanted[reached]).any():
-                before = self._coordinates.offsets(self._input.operand, key).ravel()[hit]
+                before = self.coordinates.offsets(self._input.operand, key).ravel()[hit]
                 yield (
                     np.searchsorted(offsets, reached[hit]),
                     widen(values[hit], self._dtype),
                     widen(self._original(before), self._dtype),
                 )
 
-    def _within_rounding(self, offsets: Array, got: Array) -> Array:
-        total, before = np.zeros((2, len(offsets)), np.result_type(got, np.float64))
+    def _totals(self, offsets: Array) -> tuple[Array, Array]:
+        """The exact result at each offset, and how far rounding may take it."""
+        is_complex = DTYPES[self._dtype].kind == "complex"
+        total, before = np.zeros((2, len(offsets)), complex if is_complex else float)
         magnitude, count = np.zeros((2, len(offsets)))
         for slots, values, originals in self._reaching(offsets):
             np.add.at(total, slots, values.astype(total.dtype))
@@ -171,8 +213,7 @@ class WriteReference:
             total, bound = total / count, bound / count + ROUNDINGS * unit * abs(total / count)
             # PyTorch counts in the dtype itself, where 256 + 1 is 256 in bf16.
             bound += np.where(count * unit <= 1, 0, unit * magnitude)
-        error = np.nan_to_num(abs(got - total), nan=inf)
-        return np.asarray(updated & (error <= bound))
+        return total, np.where(updated, bound, -inf)
 
 
 Reference = ElementwiseReference | ReadReference | WriteReference

@@ -1,4 +1,12 @@
-"""The contents of data operands, chosen so that a right answer is exact wherever it can be."""
+"""The contents of data operands.
+
+| filling | is there to show |
+|---|---|
+| `timed`, `exact` | one lost or misplaced element: a right answer is exact wherever it can be |
+| `wide` | lost precision: every bit of each value matters |
+| `special` | what becomes of NaN, infinities, signed zeros and subnormals |
+| `sparse`, `large` | a region's errors, where rounding or a threshold hides them in the others |
+"""
 
 import numpy as np
 
@@ -11,6 +19,8 @@ SMALLEST_AMPLITUDE = 4
 DOUBLINGS = 6
 """Expected in the longest product: well inside f16, whose numbers end at 2^16."""
 
+_LEAST_EXPONENTS = {"f16": -14, "f64": -1022, "c128": -1022}
+
 
 def ordinary(dtype: str, count: int, rng: np.random.Generator) -> Array:
     """Values that are never zero, with products that neither overflow nor go subnormal."""
@@ -21,6 +31,42 @@ def ordinary(dtype: str, count: int, rng: np.random.Generator) -> Array:
     amplitude = 1 << (DIGITS[dtype] - 1) // 2
     values = _integers(dtype, count, amplitude, rng)
     return narrow(values if kind == "int" else values / amplitude, dtype)
+
+
+def wide(dtype: str, count: int, rng: np.random.Generator, octaves: float = 2) -> Array:
+    """Values that use every bit, within `octaves` doublings of 1. Integers span their range."""
+    if DTYPES[dtype].kind == "int":
+        return narrow(_integers(dtype, count, (1 << DIGITS[dtype]) - 2, rng), dtype)
+    sizes = 2 ** rng.uniform(-octaves, octaves, count)
+    if DTYPES[dtype].kind == "complex":
+        return narrow(sizes * np.exp(2j * np.pi * rng.random(count)), dtype)
+    return narrow(sizes * _signs(count, rng), dtype)
+
+
+def specials(dtype: str, reduce: str | None) -> list[float]:
+    """Those with which the result does not depend on the order of the arithmetic."""
+    normal = 2.0 ** _LEAST_EXPONENTS.get(dtype, -126)
+    found = [np.nan, np.inf, -np.inf, 0.0, -0.0]
+    if reduce != "prod":
+        found += [normal * 3 / 64, -normal / 32]
+    if reduce in (None, "amax", "amin") and DTYPES[dtype].kind == "float":
+        found += [-1.5 / normal]
+    return found
+
+
+def sprinkled(
+    values: Array, dtype: str, others: list[float], share: float, rng: np.random.Generator
+) -> Array:
+    """`values`, with about `share` of them replaced by each of `others` in turn."""
+    kind = DTYPES[dtype].kind
+    if kind != "int":
+        parts = values.view(values.real.dtype) if kind == "complex" else values
+        # A long block has each of them, however small the share.
+        count = max(rng.binomial(len(parts), share), min(len(others), len(parts) // 64))
+        new = np.resize(rng.permutation(others), count)
+        at = rng.choice(len(parts), count, replace=False)
+        parts[at] = new if kind == "complex" else narrow(new, dtype)
+    return values
 
 
 def addends(dtype: str, count: int, most_updates: int, rng: np.random.Generator) -> Array:

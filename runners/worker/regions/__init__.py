@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
@@ -14,11 +14,10 @@ from runners.kernels.regions.lowering import Lowered
 from runners.kernels.regions.slots import plan_slots
 from runners.kernels.storage import storage_of
 from runners.worker.regions.loading import load
-from runners.worker.regions.verdict import verify
 from runners.worker.traffic import Traffic
 from runners.worker.traffic.recording import record
 
-__all__ = ["Account", "RegionError", "account", "bind", "load", "verify"]
+__all__ = ["Account", "Lowered", "RegionError", "account", "bind", "load"]
 
 
 @dataclass(frozen=True)
@@ -31,6 +30,10 @@ class Account:
     """Those of the graph before any fusion, or None for a function that cannot be traced."""
     mutated: tuple[int, ...]
     """The positions of the arguments that it writes."""
+    borrowed: tuple[int, ...] = ()
+    """Which of its results are views of what existed before."""
+    wrapping: dict[int, int] = field(default_factory=dict)
+    """The arguments whose every use counts a negative index from the end, with that extent."""
 
 
 def account(fn: Callable[..., Any], args: Sequence[Tensor]) -> Account:
@@ -56,10 +59,17 @@ def account(fn: Callable[..., Any], args: Sequence[Tensor]) -> Account:
         temporaries = (plan.temp_bytes, plan.temp_bytes_no_reuse)
     mutated = tuple(at for at, tensor in enumerate(args) if storage_of(tensor) in changed)
     counts = (recording.traffic, recording.naive_bytes, recording.unfused_bytes)
-    return Account(*counts, *temporaries, mutated)
+    borrowed = tuple(
+        at for at, v in enumerate(recording.outputs) if v.storage in recording.existing
+    )
+    extents = {at: recording.wraps.get(storage_of(tensor)) for at, tensor in enumerate(args)}
+    wrapping = {at: extent for at, extent in extents.items() if extent}
+    return Account(*counts, *temporaries, mutated, borrowed, wrapping)
 
 
-def bind(fn: Callable[..., Any], args: Sequence[Tensor], backend: Any) -> Callable[..., Any]:
+def bind(
+    fn: Callable[..., Any], args: Sequence[Tensor], backend: Any, allocate: bool = False
+) -> Callable[..., Any]:
     """`fn` as `backend` runs it, for arguments laid out like `args`.
 
     Raises `NotImplementedError`, naming the op, if the backend lacks one that `fn` needs.
@@ -67,4 +77,4 @@ def bind(fn: Callable[..., Any], args: Sequence[Tensor], backend: Any) -> Callab
     if hasattr(backend, "region"):
         whole: Callable[..., Any] = backend.region(fn)
         return whole
-    return Lowered(trace(fn, args), args, backend)
+    return Lowered(trace(fn, args), args, backend, allocate)

@@ -7,6 +7,7 @@ from functools import cache, partial
 
 import torch
 
+from runners.worker.probing import NoProber, Prober
 from runners.worker.protocol import Observations, Slice
 from runners.worker.timing import Work
 
@@ -31,8 +32,10 @@ _SLOWDOWNS = {
 
 
 class GpuTimer:
-    def __init__(self, call: Work, cold: bool) -> None:
-        self._call, self._cold = call, cold
+    def __init__(self, call: Work, cold: bool, own_streams: bool = False) -> None:
+        """A call with `own_streams` does not wait for ours, and ends by synchronising."""
+        self._call, self._cold, self._own_streams = call, cold, own_streams
+        self.prober: Prober | NoProber = NoProber()
 
     def once(self) -> tuple[object, float]:
         start = time.perf_counter()
@@ -41,42 +44,51 @@ class GpuTimer:
         return result, (time.perf_counter() - start) * 1e3
 
     def warm(self, calls: int | None) -> None:
+        self.prober.begin()
         for _ in range(calls or 0):
-            self.once()
+            self._time(_HOLD_CYCLES)
         self.slice()
 
     def slice(self) -> Slice:
-        return Slice(tuple(sample(self._call, _SAMPLES, self._cold)))
+        self.prober.begin()
+        samples: list[float] = []
+        hold = _HOLD_CYCLES
+        while len(samples) < _SAMPLES:
+            ms, queued_late = self._time(hold)
+            if queued_late and hold < _LONGEST_HOLD_CYCLES and not self._own_streams:
+                hold *= 4
+            else:
+                samples.append(ms)
+        return Slice(tuple(samples), readings=self.prober.readings())
+
+    def _time(self, hold: int) -> tuple[float, bool]:
+        """Milliseconds of device time for a call, and whether the device waited for the host.
+
+        A spinning kernel holds the stream until the whole call is queued, so that the host's launch
+        cost stays out. The inputs change after that hold and the probes are read after the last
+        event, both in stream order, so work on a stream that the call does not join is wrong.
+        """
+        start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
+        before, after = self.prober.around(1, counted=True)
+        torch.cuda._sleep(hold)
+        before()
+        if self._cold:
+            # By reading: writing would leave dirty lines, and the call would pay for them.
+            _flush_buffer().sum()
+        if self._own_streams:
+            torch.cuda.synchronize()
+        self.prober.results.held = None
+        start.record()
+        self.prober.results.held = self._call()
+        end.record()
+        after()
+        queued_late = start.query()
+        torch.cuda.synchronize()
+        return start.elapsed_time(end), queued_late
 
     def observations(self) -> Observations:
         self.slice()  # an idle card gives no reason for its low clock
         return Observations(1, throttled=throttled(), launch_us=launch_us(self._call))
-
-
-def sample(call: Work, count: int, cold: bool) -> list[float]:
-    """Milliseconds of device time for each of `count` calls.
-
-    A spinning kernel holds the stream until the whole call is queued, so that the host's launch
-    cost stays out. With `cold`, L2 is first flushed by reading: writing would leave dirty lines,
-    and the call would pay for their write-back.
-    """
-    pairs: list[tuple[torch.cuda.Event, torch.cuda.Event]] = []
-    hold = _HOLD_CYCLES
-    while len(pairs) < count:
-        start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
-        torch.cuda._sleep(hold)
-        if cold:
-            _flush_buffer().sum()
-        start.record()
-        call()
-        end.record()
-        queued_late = start.query()
-        end.synchronize()
-        if queued_late and hold < _LONGEST_HOLD_CYCLES:
-            hold *= 4
-        else:
-            pairs.append((start, end))
-    return [start.elapsed_time(end) for start, end in pairs]
 
 
 def launch_us(call: Work) -> float:

@@ -23,6 +23,8 @@ from runners.worker.traffic.reach import Reach
 class Traffic(NamedTuple):
     read: int
     written: int
+    updated: int = 0
+    """Those that are both."""
 
     @property
     def total(self) -> int:
@@ -76,10 +78,12 @@ def count(
         # An output that no move wrote was filled by other means, such as NumPy.
         wanted[storage] = wanted[storage] & view if storage in wanted else view
     written = sum(part.size for part in wanted.values())
+    targets = {storage: part for storage, part in wanted.items() if storage in existing}
     for move in reversed(moves):
         _undo(move, wanted)
     read = sum(part.size for storage, part in wanted.items() if storage in existing)
-    return Traffic(read, written)
+    updated = sum((part & wanted[storage]).size for storage, part in targets.items())
+    return Traffic(read, written, updated)
 
 
 def _undo(move: Move, wanted: dict[Storage, ByteSet]) -> None:

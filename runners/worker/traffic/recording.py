@@ -37,6 +37,8 @@ class Recording:
     """The arguments, and whatever else existed before and was used, such as parameters."""
     outputs: list[Reach]
     existing: set[Storage]
+    wraps: dict[Storage, int | None]
+    """For storages used only as indices that may be negative, the one extent that they index."""
 
     @property
     def traffic(self) -> Traffic:
@@ -75,7 +77,7 @@ def record(fn: Callable[..., Any], args: Sequence[Any]) -> Recording:
     given = {view.storage for view in inputs}
     inputs += [view for storage, view in recorder.used.items() if storage not in given]
     outputs = [Reach.whole(tensor) for tensor in tensors_in(result)]
-    return Recording(recorder.steps, inputs, outputs, recorder.existing)
+    return Recording(recorder.steps, inputs, outputs, recorder.existing, recorder.wraps)
 
 
 class _Recorder(Watcher):
@@ -83,12 +85,17 @@ class _Recorder(Watcher):
         super().__init__()
         self.steps: list[Recorded] = []
         self.used: dict[Storage, Reach] = {}
+        self.wraps: dict[Storage, int | None] = {}
 
     def around(self, operator: Operator, execute: Callable[[], Any]) -> Any:
         result = execute()
         for tensor in (*operator.read, *operator.written):
             if storage_of(tensor) in self.existing:
                 self.used.setdefault(storage_of(tensor), Reach.whole(tensor))
+        extents = _wrapped_extents(operator, result)
+        for tensor in (*operator.read, *operator.written):
+            storage, extent = storage_of(tensor), extents.get(id(tensor))
+            self.wraps[storage] = extent if self.wraps.get(storage, extent) == extent else None
         operands = set(map(storage_of, tensors_in([operator.arguments, result])))
         written = list(map(Reach.whole, operator.written))
         self.steps.append(Recorded(_moves(operator, result), operands, written))
@@ -107,6 +114,19 @@ class _Exports(TorchFunctionMode):
             view = Reach.whole(args[0])
             self._recorder.steps.append(Recorded([Move(None, (view,), False)], {view.storage}, []))
         return func(*args, **(kwargs or {}))
+
+
+def _wrapped_extents(operator: Operator, result: Any) -> dict[int, int]:
+    """By the `id` of each index tensor whose negative values count from the end."""
+    call = operator.as_call(result, lambda _, like: like.new_empty(()))
+    if call is None or call.op.picks not in ("flat", "leading"):
+        return {}
+    table = call.arguments["input"]
+    if call.op.picks == "flat":
+        return {id(call.arguments["index"]): table.numel()}
+    if any(index.dtype in (torch.bool, torch.uint8) for index in call.indices):
+        return {}
+    return dict(zip(map(id, call.arguments["indices"]), table.shape, strict=False))
 
 
 def _moves(operator: Operator, result: Any) -> list[Move]:

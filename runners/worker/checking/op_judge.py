@@ -1,0 +1,228 @@
+"""Judges an op: by its reference where that is exact, and else against PyTorch's accuracy."""
+
+from collections.abc import Iterator
+from functools import cache
+from math import prod
+from typing import Any
+
+import numpy as np
+import torch
+
+from runners.ops import OPS
+from runners.ops.layout import DTYPES
+from runners.worker.arena import Pages, arguments_with
+from runners.worker.backends import torch_eager
+from runners.worker.checking import changes
+from runners.worker.checking.accuracy import Standard
+from runners.worker.checking.arrays import BLOCK, Array, Key, Stored, alike, blocks, in_parts, widen
+from runners.worker.checking.contents import POISON, same_bits
+from runners.worker.checking.judge import CaseJudge, Expectation
+from runners.worker.checking.reference import ElementwiseReference, Legality, reduction
+from runners.worker.protocol import Accounts, CellFailure, Fill, Judge, Variant
+from runners.worker.traffic import op_traffic
+
+SAMPLE_PAST = 1 << 22
+"""On the fillings that are not timed, a product or a read with more elements than this is checked
+at `BLOCK` random points, which miss a fault in 0.01% of the output once in 700 times."""
+
+BATCH = 1 << 22
+"""Differing elements judged at a time. Each batch costs a pass over the updates."""
+
+
+class OpJudge(CaseJudge):
+    def __init__(self, fill: Fill, pages: Pages, seed: int) -> None:
+        super().__init__(fill, pages, seed)
+        self._op, stored = OPS[fill.case.op], self.contents.stored
+        self._name = self._op.target
+        self._target, self.written = stored[self._name], [self._name]
+        self._standards: dict[str, Standard] = {}
+        hard = fill.filling in ("wide", "special")
+        if hard and self._op.picks in ("flat", "leading"):
+            layout = stored["input"].operand.layout
+            extents = layout.shape if self._op.picks == "leading" else (layout.numel,)
+            indices = (name for name, each in stored.items() if each.operand.indices)
+            for name, extent in zip(indices, extents, strict=False):
+                self.contents.wrap(name, extent)
+        rounds = reduction(fill.case) in ("sum", "mean", "prod")
+        self._rounded = hard and rounds and DTYPES[fill.case.dtype].kind != "int"
+        self._reference, self._sample = self.contents.reference(), None
+        shape = self._target.operand.layout.shape
+        if fill.turn and self._op.family != "write" and prod(shape) > SAMPLE_PAST:
+            self._sample = changes.random_points(shape, BLOCK, self.secret)
+        if not self._rounded:
+            self._expected = self._outcome(self._sample)
+
+    def _outcome(self, points: Key | None) -> Array:
+        """The target's storage after a call on the inputs as they are, whole or at some points."""
+        storage, operand = self._target
+        expected = np.empty_like(storage)
+        if points is None and (self._op.in_place or operand.layout.numel < len(storage)):
+            self.contents.tiled[self._name]._replace(memory=expected).fill()
+        keys = list(blocks(operand.layout.shape)) if points is None else [points]
+        self.contents.reference().write(Stored(expected, operand), keys)
+        return expected
+
+    def account(self) -> Accounts:
+        return Accounts(*op_traffic(self.case.op, self.operands.arguments))
+
+    def judge_outcome(self, request: Judge) -> bool:
+        if self._rounded:
+            if problem := self._standard(request.device).problem(
+                [self.operands.tensors[self._name]]
+            ):
+                raise CellFailure("wrong", problem)
+            return True
+        for offsets in self._differences():
+            got = widen(self._target.storage[offsets], self.case.dtype)
+            expected = widen(self._expected[offsets], self.case.dtype)
+            legal = self._reference.legality(offsets)(got, expected)
+            if self.filling == "special" and not legal.all():
+                legal |= alike(got, self._pytorch_at(offsets, request.device), signed=True)
+            # Between the elements of the view even another NaN is wrong.
+            legal &= ~_is_poison(self._expected[offsets])
+            if not legal.all():
+                at = int(np.argmin(legal))
+                stored = self._target.storage[offsets[at : at + 1]]
+                raise CellFailure("wrong", self._explain(offsets[at], stored, expected[at]))
+        return True
+
+    def _standard(self, device: str) -> Standard:
+        if device not in self._standards:
+            tensors = self.originals(device)
+
+            def call(*given: torch.Tensor) -> None:
+                arguments = arguments_with(self.case, dict(zip(tensors, given, strict=True)).get)
+                by_position, named = self._op.split(arguments)
+                getattr(torch_eager, self.case.op)(*by_position, **named)
+
+            written = [list(tensors).index(self._name)]
+            self._standards[device] = Standard(call, list(tensors.values()), written)
+            self._standards[device].names = [self._name]
+        return self._standards[device]
+
+    def _pytorch_at(self, offsets: Array, device: str) -> Array:
+        """Where PyTorch flushes a subnormal on this device, so may a backend."""
+        memory = self._standard(device).eager[0].untyped_storage().cpu()
+        raw = torch.empty(0, dtype=torch.uint8).set_(memory).numpy()
+        return widen(raw.view(self._expected.dtype)[offsets], self.case.dtype)
+
+    def _differences(self) -> Iterator[Array]:
+        """Batches of the storage offsets, ascending, where the bits are not those expected."""
+        got, expected = self._target.storage, self._expected
+        if self._sample is not None:
+            offsets = np.unique(changes.offsets_of(self._target, self._sample))
+            yield offsets[_differing(got[offsets], expected[offsets])]
+            return
+        found, count = [], 0
+        for piece in _unequal_blocks(got, expected):
+            found.append(piece.start + _differing(got[piece], expected[piece]))
+            count += len(found[-1])
+            if count >= (BATCH if self._op.family == "write" else 0):
+                yield np.concatenate(found)
+                found, count = [], 0
+        if found:
+            yield np.concatenate(found)
+
+    def expect(self, device: str) -> list[Expectation]:
+        target, stored = self._target, self.contents.stored
+        shape, elements = target.operand.layout.shape, target.operand.layout.numel
+        if not elements:
+            return [Expectation(Variant((), ()), lambda _: None)]
+
+        def unravelled(positions: Array) -> Key:
+            return np.unravel_index(positions, shape) if shape else ()
+
+        spreads = [changes.spread(elements, self.secret, ends) for ends in (False, True)]
+        count = changes.change_count(elements)
+        if isinstance(self._reference, ElementwiseReference):
+            # Changing what some of the probed points read needs no whole run of the reference.
+            some = unravelled(self.secret.permutation(spreads[0])[:count])
+            made, telling = self._changes(some, None), [changes.offsets_of(target, some)]
+            with changes.applied(stored, made):
+                expected = self._outcome(unravelled(np.concatenate(spreads)))
+        else:
+            coordinates, made, telling = self._reference.coordinates, [], []
+            if 0 not in coordinates.shape:
+                some = changes.random_points(coordinates.shape, count, self.secret)
+                read = coordinates.offsets(stored["input"].operand, some)
+                made = self._changes(some, np.atleast_1d(read))
+            if 0 not in coordinates.shape and self._op.family == "write":
+                updates = changes.spread(prod(coordinates.shape), self.secret)
+                points = np.unravel_index(updates, coordinates.shape) if coordinates.shape else ()
+                telling.append(np.ravel(coordinates.offsets(target.operand, points)))
+            with changes.applied(stored, made):
+                expected = self._outcome(None)
+            telling.append(self._changed(expected))
+        found = []
+        for positions in spreads:
+            offsets = changes.offsets_of(target, unravelled(positions))
+            offsets = np.unique(np.concatenate([offsets, *telling]))
+            variant = Variant(tuple(made), self.probes_in(self._name, offsets))
+            found.append(self._expectation(variant, offsets, expected[offsets]))
+        return found
+
+    def _changes(self, points: Key, in_input: Array | None) -> list[changes.Change]:
+        """Changes the indices, and the data that some points of the op read."""
+        stored = self.contents.stored
+        made = list(changes.index_changes(self.case, stored, self.secret))
+        for name in self._op.having("data"):
+            if name != self._name:
+                indexed = name == "input" and in_input is not None
+                offsets = in_input if indexed else changes.offsets_of(stored[name], points)
+                made += changes.data_changes(name, stored[name], np.asarray(offsets), self.secret)
+        return made
+
+    def _changed(self, expected: Array) -> Array:
+        """Offsets at which a variant's outcome differs, from each run of such offsets."""
+        found = [np.empty(0, np.int64)]
+        for piece in _unequal_blocks(expected, self._expected):
+            found.append(piece.start + _differing(expected[piece], self._expected[piece]))
+        offsets = np.concatenate(found)
+        starts = offsets[np.diff(offsets, prepend=-2) > 1]
+        return self.secret.permutation(starts)[: changes.PROBES]
+
+    def _expectation(self, variant: Variant, offsets: Array, expected: Array) -> Expectation:
+        @cache
+        def legality() -> Legality:
+            with changes.applied(self.contents.stored, variant.changes):
+                return self.contents.reference().legality(offsets)
+
+        def problem(reading: bytes) -> str | None:
+            if reading == expected.tobytes():
+                return None
+            got, wanted = np.frombuffer(reading, expected.dtype), widen(expected, self.case.dtype)
+            legal = legality()(widen(got, self.case.dtype), wanted)
+            at = int(np.argmin(legal))
+            return None if legal[at] else self._explain(offsets[at], got[at : at + 1], wanted[at])
+
+        return Expectation(variant, problem)
+
+    def _explain(self, offset: int, stored: Array, expected: Any) -> str:
+        marks = Stored(np.zeros(len(self._target.storage), bool), self._target.operand)
+        marks.storage[offset] = True
+        view = marks.view
+        if not view.any():
+            return f"wrote outside the view of `{self._name}`, at element {offset} of its storage"
+        position = ", ".join(map(str, np.unravel_index(np.argmax(view), view.shape)))
+        found = f"is {widen(stored, self.case.dtype)[0]}"
+        found = "was never written" if _is_poison(stored)[0] else found
+        return f"`{self._name}[{position}]` {found}; expected {expected}"
+
+
+def _unequal_blocks(first: Array, second: Array) -> list[slice]:
+    def part(starts: range) -> list[slice]:
+        pieces = (slice(start, start + BLOCK) for start in starts)
+        return [piece for piece in pieces if not same_bits(first[piece], second[piece])]
+
+    return [piece for found in in_parts(part, range(0, len(first), BLOCK)) for piece in found]
+
+
+def _differing(first: Array, second: Array) -> Array:
+    if first.itemsize == 16:
+        return np.flatnonzero((first.view("u8") != second.view("u8")).view("u2"))
+    return np.flatnonzero(first.view(f"u{first.itemsize}") != second.view(f"u{first.itemsize}"))
+
+
+def _is_poison(values: Array) -> Array:
+    bits = f"u{min(values.itemsize, 8)}"
+    return np.asarray(values.view(bits)[:: max(values.itemsize // 8, 1)] == POISON.view(bits)[0])
