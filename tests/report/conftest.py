@@ -1,14 +1,20 @@
 import shutil
+from pathlib import Path
 
 import pytest
 from playwright.sync_api import sync_playwright
 
 
 @pytest.fixture(scope="module")
-def browser():
-    # Without Debian's Chromium this asks for Playwright's own, and fails with how to get it.
+def browser(missing_tool):
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=shutil.which("chromium"))
+        chromium = shutil.which("chromium") or playwright.chromium.executable_path
+        if not Path(chromium).exists():
+            missing_tool(
+                "no browser; put chromium on the PATH, "
+                "or run: .venv/bin/playwright install --with-deps chromium"
+            )
+        yield playwright.chromium.launch(executable_path=chromium)
 
 
 @pytest.fixture

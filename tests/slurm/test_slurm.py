@@ -41,11 +41,11 @@ def mul(lhs, rhs, *, out=None):
 
 
 @pytest.fixture(scope="module")
-def cluster(tmp_path_factory):
+def cluster(tmp_path_factory, missing_tool):
     script, state = ROOT / "scripts/local-slurm.sh", tmp_path_factory.mktemp("slurm")
     started = subprocess.run([script, "start", state], capture_output=True, text=True)
     if started.returncode:
-        pytest.skip(started.stderr)
+        missing_tool(started.stderr.strip())
     yield state / "slurm.conf"
     subprocess.run([script, "stop", state], check=True)
 
