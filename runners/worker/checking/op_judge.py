@@ -138,10 +138,13 @@ class OpJudge(CaseJudge):
             # Changing what some of the probed points read needs no whole run of the reference.
             some = unravelled(self.secret.permutation(spreads[0])[:count])
             made, telling = self._changes(some, None), [changes.offsets_of(target, some)]
+            points = unravelled(np.concatenate(spreads))
+            known = changes.offsets_of(target, points)
             with changes.applied(stored, made):
-                expected = self._outcome(unravelled(np.concatenate(spreads)))
+                expected = np.ravel(self._reference.values(points))[known.argsort()]
+            known.sort()
         else:
-            coordinates, made, telling = self._reference.coordinates, [], []
+            coordinates, made, telling, known = self._reference.coordinates, [], [], None
             if 0 not in coordinates.shape:
                 some = changes.random_points(coordinates.shape, count, self.secret)
                 read = coordinates.offsets(stored["input"].operand, some)
@@ -158,7 +161,8 @@ class OpJudge(CaseJudge):
             offsets = changes.offsets_of(target, unravelled(positions))
             offsets = np.unique(np.concatenate([offsets, *telling]))
             variant = Variant(tuple(made), self.probes_in(self._name, offsets))
-            found.append(self._expectation(variant, offsets, expected[offsets]))
+            values = expected[offsets if known is None else known.searchsorted(offsets)]
+            found.append(self._expectation(variant, offsets, values))
         return found
 
     def _changes(self, points: Key, in_input: Array | None) -> list[changes.Change]:

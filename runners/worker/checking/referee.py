@@ -6,10 +6,13 @@ import numpy as np
 import torch
 
 from runners.worker import linux, protocol
-from runners.worker.arena import Pages
+from runners.worker.arena import Pages, arena_bytes
 from runners.worker.checking.judge import CaseJudge
 from runners.worker.checking.op_judge import OpJudge
 from runners.worker.protocol import Fill, Job, Loaded, Request
+
+KEPT_BYTES = 300 << 20
+"""After a smaller case, freed memory is kept for the next, which spares it the page faults."""
 
 
 class Referee:
@@ -28,8 +31,10 @@ class Referee:
                     ("cpu",), self._job.cpus, simd=simd_level(), crate=STRIDED_KERNEL_VERSION
                 )
             case protocol.Release(), _:
+                if self._judge and arena_bytes(self._judge.case) > KEPT_BYTES:
+                    self._judge = None
+                    linux.return_freed_memory()
                 self._judge = None
-                linux.return_freed_memory()
                 if torch.cuda.is_initialized():
                     torch.cuda.empty_cache()
             case Fill() as fill, _:

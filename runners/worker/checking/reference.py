@@ -65,12 +65,12 @@ class ElementwiseReference:
         views = (arguments[name].view for name in OPS[case.op].having("data"))
         self._inputs = np.broadcast_arrays(*views)
 
-    def write(self, target: Stored, keys: Sequence[Key]) -> None:
-        def values(key: Key) -> Array:
-            inputs = (widen(each[key], self._dtype) for each in self._inputs)
-            return narrow(self._function(*inputs), self._dtype)
+    def values(self, key: Key) -> Array:
+        inputs = (widen(each[key], self._dtype) for each in self._inputs)
+        return narrow(self._function(*inputs), self._dtype)
 
-        _assign(target, keys, values)
+    def write(self, target: Stored, keys: Sequence[Key]) -> None:
+        _assign(target, keys, self.values)
 
     def legality(self, offsets: Array) -> Legality:
         """A real result is rounded once, so only a complex one has any leeway."""

@@ -12,7 +12,11 @@ from runners.worker.operands import Operands
 from runners.worker.protocol import Accounts, Loaded, Request
 from runners.worker.roles.timed import TimedRole
 from runners.worker.timing import Timer, Work
-from runners.worker.timing.cpu import SHORT_MS
+
+FINALISTS = 3
+
+UNCACHED_MS = 2.0
+"""A longer pass outgrows the caches, so it is as quick after another variant as after itself."""
 
 
 class LimitRole(TimedRole):
@@ -39,14 +43,14 @@ class LimitRole(TimedRole):
             variants = self._streams(case, accounts)
         timers = [self._timer_for(variant, case) for variant in variants]
         timers[0].once()  # a new mapping's first writes are slow, whichever variant makes them
-        self._timer = min(timers, key=self._pace)
+        # The best few race again, so that one disturbed slice does not decide.
+        paces = {timer: self._pace(timer) for timer in timers}
+        finalists = sorted(timers, key=paces.__getitem__)[:FINALISTS]
+        self._timer = min(finalists, key=lambda timer: min(paces[timer], self._pace(timer)))
 
     def _pace(self, timer: Timer) -> float:
         _, ms = timer.once()
-        if self._device == "cpu" and ms > SHORT_MS:
-            return ms
-        # Twice, so that one disturbed slice does not rule out the quickest.
-        return min(median(timer.slice().ms) for _ in range(2))
+        return ms if self._device == "cpu" and ms > UNCACHED_MS else median(timer.slice().ms)
 
     def _streams(self, case: Case, accounts: Accounts) -> list[Work]:
         """Passes over the case's own pages. They spare its inputs, and overwrite its target."""

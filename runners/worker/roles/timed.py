@@ -60,7 +60,8 @@ class TimedRole:
 
             return GpuTimer(call, job.cold, own_streams)
         flush = flusher(job, self._pages, arena_bytes(case)) if job.cold else None
-        timer = CpuTimer(call, job.cpus, flush, neighbour=self._neighbour)
+        neighbour = self._neighbour if job.role == "backend" else None
+        timer = CpuTimer(call, job.cpus, flush, neighbour=neighbour)
         timer.keeps_memory = not job.allocates
         return timer
 
