@@ -156,7 +156,7 @@ class Stages:
         self.tick()
         assert cell.worker is not None
         device = "cpu" if cell.worker.job.interpreted else cell.lane.device
-        self._referee(protocol.Reset(protected=audit is not None and device == "cpu"))
+        self._referee(protocol.Reset(protected=audit is not None))
         # A long call is a slice by itself, and one that updates its operand must come first.
         ends_slice = audit == 0 and self._idempotent and cell.median_ms < CACHED_MS
         called = cell.ask(protocol.CallOnce(fill, ends_slice))

@@ -26,6 +26,8 @@ class Binding:
         self._operands = Operands(case, pages, device)
         self._results = Returned(device, request.borrowed)
         self._prober: Prober | None = None
+        self._written: tuple[str, ...] | None = None
+        """During the timed calls, the only operands that the referee refills and judges."""
         self._direct = False
         self._returns = True
         """Whether the outcome is in the tensors that the call returns."""
@@ -71,7 +73,8 @@ class Binding:
 
     def prober(self, script: Script) -> Prober:
         operands = self._operands
-        operands.upload()
+        self._written = script.written
+        operands.upload(script.written)
         operands.protect(script.written)
 
         def returned(name: str, position: int) -> tuple[str, int] | None:
@@ -89,7 +92,7 @@ class Binding:
         operands, results = self._operands, self._results
         if fill.turn:
             self.close()
-        operands.upload()
+        operands.upload(self._written)
         if ends_slice:
             timer.slice()
         if self._prober:
@@ -105,7 +108,7 @@ class Binding:
             raise CellFailure("wrong", "reused the memory of a result that its caller still held")
         if self._target is not None:
             self._take_result(self._target, operands.tensors[self._target])
-        operands.download()
+        operands.download(self._written)
         if self._target is not None:
             return Called(ms)
         tensors = results.tensors
@@ -139,7 +142,7 @@ class Binding:
         """Ends the timed calls."""
         if self._prober:
             self._operands.protect(self._operands.allotments)
-            self._prober = None
+            self._prober = self._written = None
 
 
 def _synchronized(call: Work, synchronize: Work) -> object:

@@ -35,19 +35,30 @@ class Operands:
         tensor = torch.empty(0, dtype=torch_dtype(layout.dtype), device=storage.device)
         return tensor.set_(storage.untyped_storage(), operand.offset, layout.shape, layout.strides)
 
-    def upload(self) -> None:
+    def upload(self, names: Collection[str] | None = None) -> None:
+        """Copies these operands to the GPU, or all."""
         if self.mirror is not None:
-            self.mirror.copy_(self._shared)
+            for span in self._spans(names):
+                self.mirror[span].copy_(self._shared[span])
             torch.cuda.synchronize()
 
-    def download(self) -> None:
+    def download(self, names: Collection[str] | None = None) -> None:
         if self.mirror is not None:
             torch.cuda.synchronize()
-            self._shared.copy_(self.mirror)
+            for span in self._spans(names):
+                self._shared[span].copy_(self.mirror[span])
+
+    def _spans(self, names: Collection[str] | None) -> list[slice]:
+        """With the guards on both sides."""
+        if names is None:
+            return [slice(None)]
+        return [
+            slice(at.start - GUARD, at.guard_end) for at in map(self.allotments.__getitem__, names)
+        ]
 
     def protect(self, writable: Collection[str]) -> None:
         """Lets this process write only those operands. Others' cells rest on the same pages."""
-        for name, each in self.allotments.items():
+        for name, each in self.allotments.items() if self.mirror is None else ():
             size = each.guard_end - GUARD - each.start
             linux.protect(self._mapping, each.start, size, name in writable)
 

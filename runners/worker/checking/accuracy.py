@@ -10,6 +10,7 @@ from functools import cached_property
 from math import inf
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -61,7 +62,7 @@ class Standard:
             tolerance = self.tolerances[at]
             while (wrong := tolerance.worst(got)) is not None:
                 if not self._may_learn(tolerance):
-                    where = list(map(int, torch.unravel_index(torch.tensor(wrong), got.shape)))
+                    where = position(wrong, got)
                     found, expected = (t[tuple(where)].item() for t in (got, self.eager[at]))
                     return (
                         f"`{self.names[at]}{where or ''}` is {found}; expected {expected}, or no "
@@ -249,6 +250,10 @@ class Tolerance:
             at = ((first[part] != second[part]) & ~self._excused[part]).nonzero()[:, 0]
             if len(at):
                 yield at + start
+
+
+def position(row_major: int, tensor: Tensor) -> list[int]:
+    return list(map(int, np.unravel_index(row_major, tensor.shape))) if tensor.ndim else []
 
 
 def _says_nothing(result: Tensor, null: Tensor) -> bool:

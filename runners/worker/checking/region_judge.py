@@ -13,7 +13,7 @@ from runners.kernels.tensors import torch_dtype
 from runners.worker import regions
 from runners.worker.arena import Pages
 from runners.worker.checking import changes
-from runners.worker.checking.accuracy import Standard
+from runners.worker.checking.accuracy import Standard, position
 from runners.worker.checking.contents import POISON
 from runners.worker.checking.judge import CaseJudge, Expectation
 from runners.worker.checking.recasting import is_inexact
@@ -204,7 +204,7 @@ class RegionJudge(CaseJudge):
                     legal = exact.admits(number, got, at)
                 if not legal.all():
                     k = int(legal.byte().argmin())
-                    where = list(map(int, torch.unravel_index(at[k], base.eager[number].shape)))
+                    where = position(int(at[k]), base.eager[number])
                     name = f"`{base.names[number]}{where or ''}`"
                     return f"{name} is {got[k].item()}; expected {expected[k].item()}"
             return None

@@ -1,6 +1,7 @@
 """Imports what a config's `fn:` names."""
 
 from collections.abc import Callable
+from copy import deepcopy
 from difflib import get_close_matches
 from importlib import import_module
 from pathlib import Path
@@ -39,6 +40,7 @@ def load(spec: str, dtype: torch.dtype | None = None, device: str = "cpu") -> Ca
         raise RegionError(f"{shown} is a {type(found).__name__}; name a function or an nn.Module")
     if isinstance(found, torch.nn.Module):
         floating = dtype if dtype is not None and dtype.is_floating_point else None
-        found.to(device=device, dtype=floating).eval().requires_grad_(False)
+        # A copy, since the referee may hold one on each device.
+        found = deepcopy(found).to(device=device, dtype=floating).eval().requires_grad_(False)
     function: Callable[..., Any] = found
     return function
