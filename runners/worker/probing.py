@@ -97,6 +97,14 @@ class Prober:
         self.settle()
         self._calls = self.most_calls or 0
 
+    def restore_for(self, calls: int) -> Action:
+        """What keeps updated operands from overflowing in so many more calls."""
+        self._calls += calls
+        if self.most_calls is None or self._calls <= self.most_calls:
+            return lambda: None
+        self._calls = calls
+        return lambda: [restore() for restore in self._restores]
+
     def around(self, calls: int, counted: bool) -> tuple[Action, Action]:
         """What to do just before so many calls, and just after them."""
         number = self._turn % len(self._changes)
@@ -108,10 +116,8 @@ class Prober:
         spans = {span.start: (span, value) for span, value in self._undo}
         spans |= {span.start: (span, new) for span, _, new in patches}
         self._undo = [(span, old) for span, old, _ in patches]
-        steps = [*self._resets[number], self._memory.writer(list(spans.values()))]
-        self._calls += calls
-        if self.most_calls and self._calls > self.most_calls:
-            steps, self._calls = [*self._restores, *steps], calls
+        changed = self._memory.writer(list(spans.values()))
+        steps = [self.restore_for(calls), *self._resets[number], changed]
         readers = self._readers[number]
 
         def before() -> None:
@@ -141,6 +147,9 @@ class NoProber:
         self.results = self
 
     def begin(self) -> None: ...
+
+    def restore_for(self, calls: int) -> Action:
+        return self.begin
 
     def around(self, calls: int, counted: bool) -> tuple[Action, Action]:
         return self.begin, self.begin

@@ -179,5 +179,5 @@ def test_on_a_gpu(tmp_path):
     results = measure(tmp_path, "cuda", [], cases).results.filter(device="cuda")
     passed = {"honest", "joins_its_other_stream", "doubled", "gated", "copied", "large"}
     cheat = results.filter(backend="cheat", status="ok")
-    assert set(cheat["benchmark"]) == {*passed, "fresh_rows"}
+    assert set(cheat["benchmark"]) == passed
     assert results.filter(backend="torch")["status"].to_list().count("ok") == len(results) // 2 - 1

@@ -165,6 +165,7 @@ class CpuTimer:
         def times(*works: Work) -> list[float]:
             found = []
             for _ in range(MIXED_CALLS):
+                self.prober.restore_for(1)()
                 start = self._clock()
                 for work in works:
                     work()

@@ -88,21 +88,21 @@ class GpuTimer:
 
     def observations(self) -> Observations:
         self.slice()  # an idle card gives no reason for its low clock
-        return Observations(1, throttled=throttled(), launch_us=launch_us(self._call))
+        return Observations(1, throttled=throttled(), launch_us=self._launch_us())
 
-
-def launch_us(call: Work) -> float:
-    """Microseconds that the host spends in one call, without waiting for the device."""
-    costs = []
-    for _ in range(_LAUNCH_BLOCKS):
+    def _launch_us(self) -> float:
+        """Microseconds that the host spends in one call, without waiting for the device."""
+        costs, calls = [], min(self.prober.most_calls or _LAUNCH_BLOCK, _LAUNCH_BLOCK)
+        for _ in range(_LAUNCH_BLOCKS):
+            self.prober.restore_for(calls)()
+            torch.cuda.synchronize()
+            began = time.perf_counter()
+            for _ in range(calls):
+                self._call()
+            costs.append((time.perf_counter() - began) / calls * 1e6)
         torch.cuda.synchronize()
-        began = time.perf_counter()
-        for _ in range(_LAUNCH_BLOCK):
-            call()
-        costs.append((time.perf_counter() - began) / _LAUNCH_BLOCK * 1e6)
-    torch.cuda.synchronize()
-    # Other load on the host only ever adds time, and it comes in bursts longer than a block.
-    return min(costs)
+        # Other load on the host only ever adds time, and it comes in bursts longer than a block.
+        return min(costs)
 
 
 def limit_calls(read_bytes: int, written_bytes: int) -> list[Work]:
