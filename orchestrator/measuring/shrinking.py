@@ -1,11 +1,16 @@
-"""A smaller case of the same kind, for Triton's interpreter."""
+"""Smaller cases of the same kind, for Triton's interpreter.
 
-from collections.abc import Callable
+Axes that must stay in step share a key, and each key has a cap, which is a power of two. An extent
+is cut by a multiple of its cap, so a block of up to that size has the tail that it had.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Collection
 from dataclasses import replace
-from functools import partial
-from itertools import product
 from math import prod
 
+from orchestrator.config.indices import check_unique
+from orchestrator.config.problems import Invalid
 from runners.ops import OPS, OperandError
 from runners.ops.layout import Layout
 from runners.worker.arena import arguments_with, operands
@@ -14,8 +19,17 @@ from runners.worker.case import Case, Operand
 MOST_ELEMENTS = 1 << 14
 """The interpreter takes tens of milliseconds for a thousand elements."""
 
-CAPS = (16381, 4093, 1021, 257, 127, 61, 31, 17, 11, 7, 5, 3, 2)
-"""Primes, so that no block size divides a shrunk extent and masks are put to work."""
+SLACK_ELEMENTS = 4 * MOST_ELEMENTS
+"""What a trial may hold for the sake of alignment, a long axis or a high rank."""
+
+LONGEST_INNER, LONGEST_OUTER = 1 << 14, 1 << 12
+"""An outer axis often has a program for each position, and a program takes milliseconds."""
+
+SHARED_LENGTH = 1024
+"""Axes are whole in one trial if together they are no longer than this."""
+
+ALIGNMENT = 16
+"""Triton specialises on multiples of 16, and a tensor descriptor needs 16 bytes."""
 
 FEATURE_WIDTH = 128
 """A region's function may rely on its widths, as when it views 128 features as 64 pairs, so
@@ -23,62 +37,199 @@ extents up to the usual size of an attention head are spared if they can be."""
 
 UNSHRINKABLE = "too large for Triton's interpreter, and cannot be shrunk; check it on a GPU"
 
+Key = tuple[int, int]
+Caps = dict[Key, int]
 
-def shrink(case: Case) -> tuple[Case | None, str]:
-    """The case to interpret, if there is one, and a note that says so."""
+
+def shrink(case: Case) -> list[Case]:
+    """The trials to interpret: the case itself if it is small, and none if it cannot be made so.
+
+    One trial cuts all axes alike. The others each spare some that are not yet long in any.
+    """
     if _elements(case) <= MOST_ELEMENTS:
-        return case, "interpreted"
-    if not any(operand.indices and operand.indices.file for _, operand in operands(case)):
-        for spared, cap in product((FEATURE_WIDTH, 0) if case.op == "region" else (0,), CAPS):
-            small = _capped(case, partial(_capped_extent, spared, cap))
-            # Extents cannot go below 2 and stay what they are, so high ranks get some slack.
-            if _elements(small) <= MOST_ELEMENTS * (4 if cap == 2 else 1) and _is_valid(small):
-                return small, f"interpreted, shrunk by capping extents at {cap}"
-    return None, UNSHRINKABLE
+        return [case]
+    if any(operand.indices and operand.indices.file for _, operand in operands(case)):
+        return []
+    axes = _Axes(case)
+    if (even := axes.cut(())) is None:
+        return []
+    found, waiting = [even], axes.in_order()
+    while short := [key for key in waiting if all(c[key] < axes.long[key] for c in found)]:
+        spared = short[:1]
+        for key in short[1:]:
+            if prod(axes.long[each] for each in (*spared, key)) <= SHARED_LENGTH:
+                spared.append(key)
+        waiting = [key for key in short if key not in spared]
+        if caps := axes.cut(spared):
+            found = [old for old in found if any(old[key] > caps[key] for key in caps)] + [caps]
+    return [axes.capped(caps) for caps in found]
+
+
+class _Axes:
+    def __init__(self, case: Case) -> None:
+        self._case, self._operands = case, dict(operands(case))
+        self._keys = _keys(case)
+        self._extents: dict[Key, set[int]] = defaultdict(set)
+        self._inner: set[Key] = set()
+        vectors: set[Key] = set()
+        for name, operand in self._operands.items():
+            axes = list(
+                zip(operand.layout.strides, operand.layout.shape, self._keys[name], strict=True)
+            )
+            for _, extent, key in axes:
+                self._extents[key].add(extent)
+            if moving := sorted(axis for axis in axes if axis[0] and axis[1] > 1):
+                (self._inner if moving[1:] else vectors).add(moving[0][2])
+        self._inner = self._inner or vectors
+        self._whole = {key: 1 << (max(n) - 1).bit_length() for key, n in self._extents.items()}
+        self.long = {
+            key: min(cap, LONGEST_INNER if key in self._inner else LONGEST_OUTER)
+            for key, cap in self._whole.items()
+        }
+
+    def in_order(self) -> list[Key]:
+        return sorted(self.long, key=lambda key: (key not in self._inner, key))
+
+    def cut(self, spared: Collection[Key]) -> Caps | None:
+        """Gives up, as far as it must: length, then outer axes' alignment, then the spared axes."""
+
+        def aligned(key: Key) -> int:
+            width = self._case.op == "region" and self._whole[key] <= FEATURE_WIDTH
+            return self.long[key] if width or key in spared else ALIGNMENT
+
+        def thin(key: Key) -> int:
+            kept = self._case.op == "region" or self._divides(ALIGNMENT, key)
+            if key in spared or (key in self._inner and kept):
+                return aligned(key)
+            return max(bare(key), 2)
+
+        def bare(key: Key) -> int:
+            """Eight elements of the narrowest dtype still make 16 bytes."""
+            return 8 if key in self._inner and self._divides(2, key) else 1
+
+        caps = self._lowered(self._whole, self.long.__getitem__, 0)
+        caps = self._lowered(caps, aligned, MOST_ELEMENTS)
+        if _elements(self.capped(caps)) > SLACK_ELEMENTS:
+            caps = self._lowered(caps, thin, SLACK_ELEMENTS // 2)
+        caps = self._lowered(caps, bare, SLACK_ELEMENTS)
+        return caps if _elements(self.capped(caps)) <= SLACK_ELEMENTS else None
+
+    def _divides(self, factor: int, key: Key) -> bool:
+        return any(extent % factor == 0 for extent in self._extents[key])
+
+    def _lowered(self, caps: Caps, floor: Callable[[Key], int], elements: int) -> Caps:
+        """Halves the highest caps, by steps that leave a valid case, until it is that small."""
+        while _elements(self.capped(caps)) > elements:
+            free = sorted((key for key in caps if caps[key] > floor(key)), key=lambda k: -caps[k])
+            steps = [[key for key in free if caps[key] == caps[free[0]]], *([key] for key in free)]
+            halved = (caps | {key: caps[key] // 2 for key in step} for step in steps if step)
+            if not (lower := next((c for c in halved if _is_valid(self.capped(c))), None)):
+                break
+            caps = lower
+        return caps
+
+    def capped(self, caps: Caps) -> Case:
+        cut: dict[tuple[Key, int], int] = {}
+        for key, extents in self._extents.items():
+            least = max(caps[key] // 2 + 1, 2)
+            for extent in sorted(extents):  # in order, so that the smaller stays no larger
+                cut[key, extent] = min(extent, _congruent(extent, caps[key], least))
+                least = max(least, cut[key, extent])
+        layouts = {}
+        for name, operand in self._operands.items():
+            axes = zip(self._keys[name], operand.layout.shape, strict=True)
+            layouts[name] = _reshaped(operand.layout, tuple(cut[axis] for axis in axes))
+
+        def smaller(name: str) -> Operand:
+            offset, indices = self._operands[name].offset, self._operands[name].indices
+            if indices:
+                room = self._positions(name, indices.high, layouts)
+                indices = replace(indices, high=min(indices.high, room))
+            return Operand(layouts[name], min(offset, _congruent(offset, ALIGNMENT, 1)), indices)
+
+        return replace(self._case, arguments=arguments_with(self._case, smaller))
+
+    def _positions(self, name: str, high: int, layouts: dict[str, Layout]) -> int:
+        """How many positions are left for an index operand to pick from."""
+        if self._case.op in OPS:
+            table = layouts["input"]
+            if OPS[self._case.op].picks == "flat" or not table.shape:
+                return table.numel
+            return table.shape[_picked_axis(self._case, name)]
+        # A region does not say what it indexes: it may be anything of that size, or else larger.
+        sizes = [
+            pair
+            for other, old in self._operands.items()
+            for pair in zip(_sizes(old.layout), _sizes(layouts[other]), strict=True)
+            if not old.indices and pair[0] >= high
+        ]
+        exact = [new for old, new in sizes if old == high]
+        return min(exact or [new for _, new in sizes], default=high)
+
+
+def _sizes(layout: Layout) -> tuple[int, ...]:
+    return (*layout.shape, layout.numel)
+
+
+def _picked_axis(case: Case, name: str) -> int:
+    """The axis of `input` that an index operand picks from."""
+    if isinstance(dim := case.arguments.get("dim"), int):
+        return dim
+    return [other for other, operand in operands(case) if operand.indices].index(name)
+
+
+def _keys(case: Case) -> dict[str, list[Key]]:
+    """An op's axes line up from the last, as in broadcasting. A region's are known only by their
+    extents, and by their places too where one operand has an extent twice."""
+    shapes = {name: operand.layout.shape for name, operand in operands(case)}
+    if case.op not in OPS:
+        twice = {n for shape in shapes.values() for n in shape if shape.count(n) > 1}
+        return {
+            name: [(at if n in twice else 0, n) for at, n in enumerate(shape, -len(shape))]
+            for name, shape in shapes.items()
+        }
+    indices = [name for name, operand in operands(case) if operand.indices]
+    unpicked = 0
+    if OPS[case.op].picks in ("slices", "rows", "leading") and (rank := len(shapes["input"])):
+        unpicked = rank - 1 - _picked_axis(case, indices[-1]) % rank
+    return {
+        name: [(at - unpicked * (name in indices), 0) for at in range(-len(shape), 0)]
+        for name, shape in shapes.items()
+    }
+
+
+def _congruent(number: int, modulus: int, least: int) -> int:
+    return least + (number - least) % modulus
+
+
+def _reshaped(layout: Layout, shape: tuple[int, ...]) -> Layout:
+    """Keeps the order of the axes in memory, and which are expanded, overlap or leave gaps."""
+    strides, old_dense, new_dense = list(layout.strides), 1, 1
+    for axis in sorted(range(len(shape)), key=layout.strides.__getitem__):
+        if (stride := layout.strides[axis]) and shape[axis] > 1:
+            if stride == old_dense:
+                strides[axis] = new_dense
+            elif stride > min(old_dense, new_dense):
+                strides[axis] = _congruent(
+                    stride, min(2 * (stride & -stride), ALIGNMENT), new_dense + 1
+                )
+            old_dense, new_dense = stride * layout.shape[axis], strides[axis] * shape[axis]
+    return layout._replace(shape=shape, strides=tuple(strides))
 
 
 def _elements(case: Case) -> int:
     return max((max(o.layout.numel, o.layout.span // 8) for _, o in operands(case)), default=0)
 
 
-def _capped_extent(spared: int, cap: int, extent: int) -> int:
-    """One cap on all extents keeps equal ones equal, and smaller ones no larger."""
-    return extent if extent <= spared else min(extent, cap)
-
-
-def _capped(case: Case, capped: Callable[[int], int]) -> Case:
-    found = dict(operands(case))
-
-    def smaller(name: str) -> Operand:
-        layout, indices = found[name].layout, found[name].indices
-        if indices and case.op in OPS and OPS[case.op].picks == "flat":
-            elements = prod(map(capped, found["input"].layout.shape))
-            indices = replace(indices, high=min(indices.high, elements))
-        elif indices:
-            indices = replace(indices, high=capped(indices.high))
-        return Operand(_capped_layout(layout, capped), capped(found[name].offset), indices)
-
-    return replace(case, arguments=arguments_with(case, smaller))
-
-
-def _capped_layout(layout: Layout, capped: Callable[[int], int]) -> Layout:
-    """Keeps the order of the axes in memory, which are expanded, and which leave gaps."""
-    shape = tuple(map(capped, layout.shape))
-    strides, old_dense, new_dense = list(layout.strides), 1, 1
-    for axis in sorted(range(len(shape)), key=layout.strides.__getitem__):
-        if layout.strides[axis] and shape[axis] > 1:
-            steps, rest = divmod(layout.strides[axis], old_dense)
-            strides[axis] = new_dense * min(max(steps, 1), 2) + bool(rest)
-            old_dense = layout.strides[axis] * layout.shape[axis]
-            new_dense = strides[axis] * shape[axis]
-    return layout._replace(shape=shape, strides=tuple(strides))
-
-
 def _is_valid(case: Case) -> bool:
-    layouts = {name: operand.layout for name, operand in operands(case)}
+    found = dict(operands(case))
+    dim = case.arguments.get("dim")
     try:
+        check_unique(
+            {(name,): o for name, o in found.items()}, dim if isinstance(dim, int) else None
+        )
         if case.op in OPS:
-            OPS[case.op].lower(*arguments_with(case, layouts.get).values())
-    except OperandError:
+            OPS[case.op].lower(*arguments_with(case, lambda name: found[name].layout).values())
+    except (Invalid, OperandError):
         return False
     return True

@@ -8,7 +8,8 @@ from random import Random
 from orchestrator.measuring import rounds
 from orchestrator.measuring.cell import Cell
 from orchestrator.measuring.fillings import AUDIT_SECONDS, LAST_RESORTS, audit_count, later_fillings
-from orchestrator.measuring.shrinking import UNSHRINKABLE, shrink
+from orchestrator.measuring.shrinking import UNSHRINKABLE
+from orchestrator.measuring.trials import trials
 from orchestrator.measuring.workers import Workers
 from orchestrator.planning import memory_needed, too_large
 from orchestrator.results.schema import LIMIT
@@ -68,15 +69,9 @@ def run_case(case: Case, workers: Workers, tick: Callable[[], None]) -> Outcome:
             (interpreted if cell.worker.job.interpreted else native).append(cell)
     if native:
         Stages(case, workers, native, tick).run(outcome)
-    if interpreted:
-        small, note = shrink(case)
-        for cell in interpreted:
-            if small is None:
-                cell.fail("skipped", note)
-            else:
-                cell.detail = note
-        if small is not None:
-            Stages(small, workers, interpreted, tick, shrunk=small is not case).run(outcome)
+    for trial, cells in trials(case, interpreted):
+        workers.ready(case.allocate)
+        Stages(trial, workers, cells, tick, shrunk=trial is not case).run(outcome)
     return outcome
 
 

@@ -1,36 +1,58 @@
+from math import gcd
+
 import pytest
 
-from orchestrator.measuring.shrinking import MOST_ELEMENTS, shrink
+from orchestrator.config import load_suite
+from orchestrator.measuring.shrinking import SLACK_ELEMENTS, shrink
 from runners.worker.arena import operands
 from runners.worker.backends import torch_eager
+
+
+def kind(operand):
+    layout = operand.layout
+    order = sorted(range(len(layout.shape)), key=layout.strides.__getitem__)
+    aligned = [stride % 8 == 0 for stride in (operand.offset, *layout.strides)]
+    return order, [stride == 0 for stride in layout.strides], layout.span > layout.numel, aligned
 
 
 @pytest.mark.parametrize(
     "entry",
     [
         "op: mul, lhs: {shape: [900, 700], permute: [1, 0]}, rhs: {shape: [900], strides: [2]}",
+        "op: mul, lhs: {shape: [3000, 1001], strides: [1024, 1], offset: 4104}, rhs: [1001]",
         "op: take, input: [500, 400], index: [90000]",
+        "op: embedding, input: [50000, 768], index: {shape: [32, 1024], pattern: unique}",
         "op: index_copy, input: [5000, 64], dim: 0, index: [1000], source: [1000, 64]",
+        "op: index_put_, input: [257, 300, 40], indices: [[255], [255]], source: [255, 40]",
+        "op: gather, input: [257, 2049], dim: -1, index: [255, 4000]",
         "op: scatter_add_, input: [700, 300], dim: 0, source: [900, 300], "
         "index: {shape: [900, 1], expand: [900, 300]}",
     ],
 )
-def test_a_shrunk_case_is_small_valid_and_of_the_same_kind(bench, entry):
+def test_each_trial_is_small_valid_and_of_the_same_kind(bench, entry):
     large = bench(entry)
-    before = dict(operands(large.case))
-    large.case, note = shrink(large.case)
-    assert "shrunk" in note
-    assert large.problem(getattr(torch_eager, large.case.op)) is None
-
-    def kind(layout):
-        order = sorted(range(len(layout.shape)), key=layout.strides.__getitem__)
-        return order, [stride == 0 for stride in layout.strides], layout.span > layout.numel
-
-    for name, operand in operands(large.case):
-        assert operand.layout.numel <= MOST_ELEMENTS
-        assert kind(operand.layout) == kind(before[name].layout)
+    before, trials = dict(operands(large.case)), shrink(large.case)
+    assert trials
+    for large.case in trials:
+        assert large.problem(getattr(torch_eager, large.case.op)) is None
+        for name, operand in operands(large.case):
+            assert operand.layout.numel <= SLACK_ELEMENTS
+            assert kind(operand) == kind(before[name])
 
 
-def test_a_case_that_cannot_shrink_says_so(bench):
-    small, note = shrink(bench(f"op: mul, lhs: {[2] * 18}, rhs: [2]").case)
-    assert small is None and "cannot be shrunk" in note
+@pytest.mark.parametrize("shape", [[512, 4096], [4096, 4096], [1000, 3001], [10**7], [3000, 24]])
+def test_each_long_axis_is_long_once_and_blocks_keep_their_tails(bench, shape):
+    trials = shrink(bench(f"op: mul, lhs: {shape}, rhs: {shape}").case)
+    shapes = [trial.arguments["out"].layout.shape for trial in trials]
+    assert len(shapes) <= len(shape) + 1
+    for extent, cuts in zip(shape, zip(*shapes, strict=True), strict=True):
+        assert max(cuts) >= min(extent, 2048)
+        assert {gcd(cut, 16) for cut in cuts} == {gcd(extent, 16)}
+
+
+def test_the_gpu_suite_can_be_interpreted():
+    assert all(map(shrink, load_suite("gpu").cases))
+
+
+def test_a_case_that_cannot_shrink_has_no_trial(bench):
+    assert shrink(bench(f"op: mul, lhs: {[2] * 18}, rhs: [2]").case) == []

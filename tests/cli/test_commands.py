@@ -5,8 +5,6 @@ from pathlib import Path
 
 import pytest
 
-from orchestrator.machine.gpu import find_gpu
-
 ROOT = Path(__file__).parents[2]
 HEAVY = {"torch", "triton", "numpy", "polars", "scipy", "seaborn"}
 CSV = (
@@ -14,21 +12,6 @@ CSV = (
     "mul,square,f64,1,8x8,pytorch-cpu,1.0,0.01,ok\n"
     "mul,square,f64,1,8x8,mine,{ms},0.01,{status}\n"
 )
-
-UNMASKED = """
-import triton
-import triton.language as tl
-
-DEVICES = ("cuda",)
-
-@triton.jit
-def kernel(lhs, rhs, out, BLOCK: tl.constexpr):
-    at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
-    tl.store(out + at, tl.load(lhs + at) * tl.load(rhs + at))
-
-def mul(lhs, rhs, *, out):
-    kernel[(triton.cdiv(out.numel(), 64),)](lhs, rhs, out, 64)
-"""
 
 
 def imported_by(*arguments):
@@ -111,18 +94,3 @@ def test_compare_gates_and_no_command_overwrites_a_run(orchestrate):
         status, text = orchestrate(*command, "--output", "kept")
         assert status == 2 and "already holds a run" in text
     assert [path.read_text() for path in Path("kept").iterdir()] == ["precious"]
-
-
-@pytest.mark.skipif(find_gpu() is not None, reason="with a GPU, nothing is interpreted")
-def test_check_interprets_triton_backends_and_says_what_it_shrank(orchestrate):
-    Path("unmasked.py").write_text(UNMASKED)
-    Path("suite.yaml").write_text(
-        "backends: [triton, {name: unmasked, use: unmasked.py}]\n"
-        "cases:\n"
-        "  - {name: whole_blocks, op: mul, lhs: [128], rhs: [128]}\n"
-        "  - {name: large, op: mul, lhs: [1000, 1000], rhs: [1000, 1000]}\n"
-    )
-    status, text = orchestrate("check", "suite.yaml")
-    assert status == 1
-    assert "triton on cuda: 2 ok" in text and "unmasked on cuda: 1 ok, 1 wrong" in text
-    assert "shrunk by capping extents at 127 [large f32]" in text
