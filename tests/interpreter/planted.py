@@ -1,6 +1,7 @@
 """Kernels with and without planted bugs. As a script, prints what the checks say of each."""
 
 import json
+from functools import partial
 
 import torch
 import triton
@@ -44,7 +45,9 @@ def scatter(x, index, out):
     tl.store(out + tl.load(index + tl.program_id(0)), tl.load(x + tl.program_id(0)))
 
 
-@triton.autotune([triton.Config({"block": block}) for block in (8, 32, 16)], key=["n"])
+@triton.autotune(
+    [triton.Config({"block": block}) for block in (8, 32, 16)], key=["n"], restore_value=["x"]
+)
 @triton.jit
 def increment(x, n, block: tl.constexpr, limit: tl.constexpr):
     """Right only while a block is at most `limit`."""
@@ -58,6 +61,39 @@ def increment(x, n, block: tl.constexpr, limit: tl.constexpr):
 def assembly(x):
     value = tl.inline_asm_elementwise("mov.b32 $0, $1;", "=r,r", [tl.load(x)], tl.int32, True, 1)
     tl.store(x, value)
+
+
+@triton.jit
+def add_to(x, out):
+    tl.atomic_add(out, tl.load(x + tl.program_id(0)))
+
+
+@triton.jit
+def handed_over(x, slots, count, out, how: tl.constexpr):
+    """Each program leaves its value in a slot, and the last to finish adds them up."""
+    me, lanes = tl.program_id(0), tl.arange(0, 4)
+    if how == "relaxed":
+        tl.atomic_store(slots + me, tl.load(x + me), sem="relaxed")
+        tl.atomic_store(out, tl.sum(tl.atomic_load(slots + lanes, sem="relaxed")), sem="relaxed")
+    elif how == "stray":
+        tl.atomic_store(slots + me + 1, tl.load(x + me))
+    else:
+        tl.store(slots + me, tl.load(x + me))
+        tl.atomic_store(count + me, 1, sem="release" if how == "released" else "relaxed")
+        ready = tl.atomic_load(count + lanes, sem="acquire")
+        tl.atomic_store(out, tl.sum(tl.load(slots + lanes, ready == 1, 0)), sem="relaxed")
+
+
+@triton.jit
+def through_table(table, out, n, nested: tl.constexpr, typed: tl.constexpr):
+    if nested:
+        table = tl.load(table).to(tl.pointer_type(tl.int64))
+    if typed:
+        row = tl.load(table.to(tl.pointer_type(tl.pointer_type(tl.float32))) + tl.program_id(0))
+    else:
+        row = tl.load(table + tl.program_id(0)).to(tl.pointer_type(tl.float32))
+    lanes = tl.arange(0, 8)
+    tl.store(out + tl.program_id(0), tl.sum(tl.load(row + lanes, lanes < n, 0)))
 
 
 def verdict(got, expected):
@@ -95,6 +131,28 @@ def incrementing(limit):
     return verdict(x, torch.ones(50))
 
 
+def accumulating(start=0.0, configs=2, zeroed=True, **options):
+    out = torch.full((1,), start if zeroed else 5.0)
+    choices = [triton.Config({}, num_warps=2**n) for n in range(configs)]
+    triton.autotune(choices, key=[], **options)(add_to)[(3,)](torch.ones(3), out)
+    return verdict(out, torch.tensor([start + 3]))
+
+
+def handing_over(how):
+    out, count = torch.zeros(1), torch.zeros(4, dtype=torch.int32)
+    handed_over[(4,)](torch.ones(4), torch.zeros(4), count, out, how)
+    return verdict(out, torch.tensor([4.0]))
+
+
+def pointing(n=5, nested=False, typed=False):
+    rows, out = [torch.ones(5), torch.full((5,), 2.0)], torch.empty(2)
+    table = torch.tensor([row.data_ptr() for row in rows])
+    through_table[(2,)](
+        torch.tensor([table.data_ptr()]) if nested else table, out, n, nested, typed
+    )
+    return verdict(out, torch.tensor([5.0, 10.0]))
+
+
 def order_of_programs(seed):
     @triton.jit
     def note(counter, out):
@@ -119,6 +177,18 @@ ATTEMPTS = {
     "duplicate_writes": duplicate_writes,
     "tuned": lambda: incrementing(32),
     "second_config": lambda: incrementing(16),
+    "unrestored": accumulating,
+    "one_config": lambda: accumulating(configs=1),
+    "restored": lambda: accumulating(1.0, restore_value=["out"]),
+    "reset": lambda: accumulating(reset_to_zero=["out"]),
+    "reset_by_hook": lambda: accumulating(pre_hook=lambda args, **_: args["out"].zero_()),
+    "reset_loses_input": lambda: accumulating(1.0, reset_to_zero=["out"]),
+    "counts_on_reset": lambda: accumulating(zeroed=False, reset_to_zero=["out"]),
+    **{how: partial(handing_over, how) for how in ("relaxed", "released", "unreleased", "stray")},
+    "table": pointing,
+    "table_of_tables": lambda: pointing(nested=True),
+    "typed_table": lambda: pointing(typed=True),
+    "past_a_tables_row": lambda: pointing(6),
     "assembly": lambda: assembly[(1,)](torch.zeros(1, dtype=torch.int32)),
 }
 

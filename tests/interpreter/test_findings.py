@@ -49,6 +49,30 @@ def test_a_bug_in_only_the_second_autotune_config_is_found_and_named(said):
     assert said["second_config"] == "wrong values (with increment's config 2 of 3, {'block': 32})"
 
 
+@pytest.mark.parametrize("name", ["one_config", "restored", "reset", "reset_by_hook"])
+def test_an_accumulation_that_survives_tuning_passes(said, name):
+    assert said[name] is None
+
+
+def test_an_accumulation_that_tuning_would_spoil_is_wrong(said):
+    assert "`restore_value`" in said["unrestored"]
+    assert "`restore_value`" in said["reset_loses_input"]
+    assert said["counts_on_reset"].startswith("wrong values")
+
+
+def test_atomic_loads_and_stores_are_atomics(said):
+    if "has no attribute 'atomic_store'" in str(said["stray"]):
+        pytest.skip("this Triton has no atomic loads and stores")
+    assert said["relaxed"] is said["released"] is None
+    assert "race on offset" in said["unreleased"]
+    assert "stray atomic at offset 4 of `slots`" in said["stray"]
+
+
+def test_a_table_of_pointers_leads_to_its_tensors_and_no_further(said):
+    assert [said[name] for name in ("table", "table_of_tables", "typed_table")] == [None] * 3
+    assert "stray load at offset 5 of `*table[" in said["past_a_tables_row"]
+
+
 @pytest.mark.parametrize("name", ["bf16", "assembly"])
 def test_the_interpreters_own_limits_are_not_blamed_on_the_kernel(said, name):
     assert said[name].startswith("InterpreterLimit")

@@ -48,8 +48,9 @@ def test_check_passes_our_kernel_and_the_example(tmp_path):
     [
         ("columns, inside)", "columns)", FINDING),
         ("columns < width", "(columns < width) & (tl.arange(0, BLOCK) < 64)", "config 2 of 2"),
+        ('restore_value=["table"],', "", "name what the kernel updates in `restore_value`"),
     ],
-    ids=["missing_mask", "second_config"],
+    ids=["missing_mask", "second_config", "unrestored"],
 )
 def test_check_fails_the_example_with_a_bug(tmp_path, right, wrong, finding):
     status, output = check(tmp_path, KERNEL.replace(right, wrong), "--backends", "mine")

@@ -1,6 +1,6 @@
 """Every memory access of one launch: each is checked for bounds at once, and all for races."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
@@ -36,9 +36,14 @@ class Event:
 
 
 class Ledger:
-    def __init__(self, kernel: str, tensors: Mapping[str, Extent]) -> None:
+    def __init__(
+        self,
+        kernel: str,
+        tensors: Mapping[str, Extent],
+        pointed_at: Callable[[], Mapping[str, Extent]],
+    ) -> None:
         self._kernel = kernel
-        self._tensors = tensors
+        self._tensors, self._pointed_at = dict(tensors), pointed_at
         self._events: list[Event] = []
         self._unreleased: list[Event] = []
         self._acquired = False
@@ -49,9 +54,9 @@ class Ledger:
 
     def record(self, kind: Kind, line: str, addresses: Integers, width: int) -> None:
         """Notes an access that is about to happen, or refuses it if it is out of bounds."""
-        inside = np.zeros(addresses.shape, dtype=bool)
-        for start, end, _ in self._tensors.values():
-            inside |= (start <= addresses) & (addresses <= end - width)
+        if not (inside := self._inside(addresses, width)).all():
+            self._tensors.update(self._pointed_at())
+            inside = self._inside(addresses, width)
         if not inside.all():
             # The lanes that are in bounds show which tensor was meant.
             where = self._place(int(addresses[~inside][0]), int(addresses[inside.argmax()]))
@@ -62,6 +67,12 @@ class Ledger:
         self._events.append(event)
         if kind == "store":
             self._unreleased.append(event)
+
+    def _inside(self, addresses: Integers, width: int) -> NDArray[np.bool_]:
+        inside = np.zeros(addresses.shape, dtype=bool)
+        for start, end, _ in self._tensors.values():
+            inside |= (start <= addresses) & (addresses <= end - width)
+        return inside
 
     def synchronise(self, acquires: bool, releases: bool) -> None:
         """Notes the ordering of an atomic: a lock or a counter makes plain accesses safe."""

@@ -7,25 +7,28 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from random import Random
 from typing import Any
 from unittest.mock import patch
 
 import numpy as np
-import torch
 import triton
 import triton.language as tl
 from triton.runtime import interpreter
 
+from runners.worker.interpreter.extents import extents, pointed_at
 from runners.worker.interpreter.findings import InterpreterLimit, KernelFault
-from runners.worker.interpreter.ledger import Extent, Kind, Ledger
+from runners.worker.interpreter.ledger import Kind, Ledger
 
 _BUILDER = interpreter.interpreter_builder
 _NOT_THE_KERNEL = (str(Path(triton.__file__).parent), str(Path(__file__).parent))
 _BF16 = "Triton's interpreter computes bf16 wrongly; check this kernel in f16, or on a GPU"
 _CASTS = ("cast_impl", "create_fp_to_fp")
 _ARITHMETIC = ("binary_op", "create_fma", "create_dot")
+_PLAIN_INSIDE = {"create_atomic_load": 1, "create_atomic_store": 2, "create_atomic_poll": None}
+"""Atomics that the interpreter makes of plain accesses, and where each has its mask."""
 
 
 def run_watched(
@@ -33,8 +36,8 @@ def run_watched(
 ) -> None:
     """Stands in for the interpreter's `launch` of a grid."""
     arguments = dict(zip(executor.arg_names, args, strict=False)) | kwargs
-    tensors = dict(pair for name, value in arguments.items() for pair in _extents(name, value))
-    watch = _Watch(Ledger(executor.fn.__name__, tensors), shuffler)
+    ledger = Ledger(executor.fn.__name__, extents(arguments), partial(pointed_at, arguments))
+    watch = _Watch(ledger, shuffler)
     try:
         with watch.installed(), np.errstate(all="ignore"):
             launch(executor, *args, **kwargs)
@@ -46,6 +49,9 @@ def run_watched(
             raise cause from None
         if isinstance(cause, NotImplementedError):
             raise InterpreterLimit(f"{cause}; check this kernel on a GPU") from None
+        if isinstance(cause, AttributeError) and cause.obj is _BUILDER:
+            lack = f"Triton's interpreter has no `{cause.name}`; check this kernel on a GPU"
+            raise InterpreterLimit(lack) from None
         raise
     watch.ledger.check_races()
     # Raised last, because the addresses were still worth checking.
@@ -59,6 +65,7 @@ class _Watch:
         self.computed_bf16 = False
         self._shuffler = shuffler
         self._waiting: list[tuple[int, ...]] = []
+        self._in_atomic = False
 
     @contextmanager
     def installed(self) -> Iterator[None]:
@@ -74,6 +81,10 @@ class _Watch:
         replaced: dict[str, Any] = {
             name: _preceded(getattr(_BUILDER, name), hook) for name, hook in before.items()
         }
+        replaced["create_masked_load"] = partial(_load_typed, replaced["create_masked_load"])
+        for name, mask_at in _PLAIN_INSIDE.items():
+            if hasattr(_BUILDER, name):  # Triton 3.6 has none of them
+                replaced[name] = partial(self._as_atomic, getattr(_BUILDER, name), mask_at)
         with ExitStack() as stack:
             # The interpreter ignores device_assert unless `debug` is set.
             options = replace(_BUILDER.options, debug=True, sanitize_overflow=False)
@@ -81,6 +92,7 @@ class _Watch:
             stack.enter_context(patch.multiple(_BUILDER, options=options, **replaced))
             # Triton 3.6 has no bf16 constants at all.
             stack.enter_context(patch.object(_BUILDER, "get_bf16", _bf16_constant, create=True))
+            stack.enter_context(patch.object(interpreter.TensorHandle, "get_element_ty", _element))
             patch_language = _once_a_module(interpreter._patch_lang)
             stack.enter_context(patch.object(interpreter, "_patch_lang", patch_language))
             yield
@@ -98,7 +110,7 @@ class _Watch:
     def _touch(self, kind: Kind, pointers: Any, mask: Any) -> None:
         active = np.broadcast_to(True if mask is None else mask.data, pointers.data.shape)
         addresses = pointers.data[active.astype(bool)].astype(np.int64)
-        if addresses.size:
+        if addresses.size and not self._in_atomic:
             width = max(pointers.get_element_ty().primitive_bitwidth // 8, 1)
             self.ledger.record(kind, _kernel_line(), addresses, width)
 
@@ -107,10 +119,19 @@ class _Watch:
         for operand in (pointers, mask, *values):
             if operand is not None:
                 operand.data = np.ascontiguousarray(operand.data)
-        self._touch("atomic", pointers, mask)
-        self.ledger.synchronise("ACQUIRE" in ordering.name, "RELEASE" in ordering.name)
+        self._note_atomic(ordering, pointers, mask)
         if pointers.get_element_ty() == tl.bfloat16:
             raise InterpreterLimit(_BF16)
+
+    def _as_atomic(self, method: Callable[..., Any], mask_at: int | None, *args: Any) -> Any:
+        pointers, *_, ordering, _ = args
+        self._note_atomic(ordering, pointers, None if mask_at is None else args[mask_at])
+        with patch.object(self, "_in_atomic", True):
+            return method(*args)
+
+    def _note_atomic(self, ordering: Any, pointers: Any, mask: Any) -> None:
+        self._touch("atomic", pointers, mask)
+        self.ledger.synchronise("ACQUIRE" in ordering.name, "RELEASE" in ordering.name)
 
     def _assert(self, condition: Any, message: str) -> None:
         if not condition.data.all():
@@ -123,6 +144,22 @@ class _Watch:
 
     def _compute(self, first: Any, *_: Any) -> None:
         self.computed_bf16 |= first.dtype.scalar == tl.bfloat16
+
+
+def _pointee(handle: Any) -> Any:
+    scalar = handle.dtype.scalar
+    return getattr(scalar, "element_ty", scalar)
+
+
+def _element(handle: Any) -> Any:
+    """The interpreter would take a pointer to pointers for a pointer to what those point at."""
+    return tl.uint64 if _pointee(handle).is_ptr() else _pointee(handle)
+
+
+def _load_typed(load: Callable[..., Any], pointers: Any, *args: Any, **kwargs: Any) -> Any:
+    loaded = load(pointers, *args, **kwargs)
+    loaded.dtype = _pointee(pointers)
+    return loaded
 
 
 def _bf16_constant(value: float) -> Any:
@@ -151,18 +188,6 @@ def _once_a_module(patch_language: Callable[[Any], Any]) -> Callable[[Any], Any]
         return scopes[module]
 
     return patched
-
-
-def _extents(name: str, value: Any) -> Iterator[tuple[str, Extent]]:
-    if isinstance(value, tuple):
-        for i, item in enumerate(value):
-            yield from _extents(f"{name}[{i}]", item)
-    elif isinstance(value, torch.Tensor):
-        last = sum((n - 1) * stride for n, stride in zip(value.shape, value.stride(), strict=True))
-        start, size = value.data_ptr(), value.element_size()
-        yield name, Extent(start, start + (last + 1) * size * (value.numel() > 0), size)
-    elif hasattr(value, "base"):  # a tensor descriptor, or a reinterpreted tensor
-        yield from _extents(name, value.base)
 
 
 def _kernel_line() -> str:
