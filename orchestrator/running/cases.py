@@ -16,7 +16,7 @@ from runners.worker.case import Case
 def measure_cases(suite: Suite, cases: Sequence[Case], directory: Path) -> None:
     """Journals each of `cases` that is missing. Several hosts may share a run's directory."""
     journal = Journal(directory, suite)
-    if not (cases := [case for case in cases if not journal.has(case)]):
+    if not (cases := journal.missing(cases)):
         return
     cases.sort(key=lambda case: case.allocate)  # each change of it costs new workers
     machine = Machine.here()

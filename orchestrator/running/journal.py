@@ -1,8 +1,9 @@
 """The finished cases of a run, one file each, from which its tables are built."""
 
 import json
+import os
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ from orchestrator.running.identity import case_key
 from runners.worker.case import Case
 
 FOLDER = "journal"
+SLURM_LOGS = "slurm"
 
 Record = dict[str, Any]
 
@@ -32,11 +34,19 @@ class Journal:
     def begin(self, conditions: dict[str, Any], started: str) -> str:
         """Records the conditions, or holds them to those recorded. Returns when the run began."""
         path = self._folder / "conditions.json"
-        if not path.exists() or not any(self._folder.glob("*-*.json")):
+        # Jobs that were submitted may yet write cases, under the conditions of that time.
+        if (
+            not any(self._folder.glob("*-*.json"))
+            and not self._folder.with_name(SLURM_LOGS).exists()
+        ):
             content = {"started": started, "conditions": conditions}
             write_atomically(path, json.dumps(content, indent=1).encode())
             return started
-        first = _read(path)
+        advice = (
+            "Without it nothing says how the finished cases were measured. Restore it, or start"
+            " again with another --output."
+        )
+        first = _read(path, {"started": str, "conditions": dict}, advice)
         before = first["conditions"]
         names = before | conditions
         if changed := ", ".join(name for name in names if before.get(name) != conditions.get(name)):
@@ -46,26 +56,36 @@ class Journal:
             )
         return str(first["started"])
 
-    def has(self, case: Case) -> bool:
-        return self._entries[case.name, case.dtype][1].exists()
+    def missing(self, among: Sequence[Case] | None = None) -> list[Case]:
+        present, cases = self._listing(), self._cases if among is None else among
+        return [c for c in cases if self._entries[c.name, c.dtype][1].name not in present]
 
-    def missing(self) -> list[Case]:
-        return [case for case in self._cases if not self.has(case)]
+    def _listing(self) -> set[str]:
+        """NFS remembers for a minute that a name was not found, but checks a folder afresh when it
+        is opened. So no case's file is asked for by name until it is listed."""
+        try:
+            return set(os.listdir(self._folder))
+        except FileNotFoundError:
+            return set()
 
     def write(self, case: Case, record: Record) -> None:
         write_atomically(self._entries[case.name, case.dtype][1], json.dumps(record).encode())
 
     def records(self) -> Iterator[tuple[Case, str, Record]]:
         """Each finished case of the suite, in its order, with its key."""
+        present = self._listing()
         for case in self._cases:
             key, path = self._entries[case.name, case.dtype]
-            if path.exists():
-                yield case, key, _read(path)
+            if path.name in present:
+                yield case, key, _read(path, {"rows": list}, "Delete it, then --resume.")
 
 
-def _read(path: Path) -> Record:
+def _read(path: Path, fields: dict[str, type], advice: str) -> Record:
     try:
-        record: Record = json.loads(path.read_bytes())
+        record = json.loads(path.read_bytes())
     except (OSError, ValueError) as error:
-        raise RunError(f"cannot read {path} ({error}). Delete it, then --resume.") from error
-    return record
+        raise RunError(f"cannot read {path} ({error}). {advice}") from error
+    for name, kind in fields.items():
+        if not isinstance(record, dict) or not isinstance(record.get(name), kind):
+            raise RunError(f"cannot read {path} (it has no `{name}`). {advice}")
+    return dict(record)

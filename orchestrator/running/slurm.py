@@ -7,17 +7,21 @@ to the run's journal, which is the only way that results come back.
 import hashlib
 import os
 import re
+import shlex
 import shutil
 import signal
 import subprocess
+import sys
 import time
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Annotated, Any
 
+import psutil
 from pydantic import AfterValidator
 from rich.console import Console
 
@@ -27,11 +31,23 @@ from orchestrator.config.suite import Suite
 from orchestrator.config.validation import Spec, validate
 from orchestrator.planning import rough_seconds
 from orchestrator.running.cases import measure_cases
-from orchestrator.running.journal import Journal
+from orchestrator.running.journal import SLURM_LOGS, Journal
 from runners.worker.case import Case
 
 POLL_SECONDS = (0.5, 30)
 """The first and the longest pause between two questions to the scheduler, which others share."""
+
+NFS_SECONDS = 65
+"""NFS may show a folder as it was for `acdirmax`, which is a minute by default."""
+
+OVERRULING = (
+    r"SQUEUE_\w+|SCANCEL_\w+|SBATCH_(JOB_NAME|ARRAY_INX|EXCLUSIVE|OVERSUBSCRIBE|MEM_PER_\w+"
+    r"|OUTPUT|ERROR|OPEN_MODE|EXPORT|GET_USER_ENV|SIGNAL|WAIT|IGNORE_PBS)"
+)
+"""Variables that would hide jobs from squeue and scancel, or beat what every job's script asks."""
+
+VARIABLES = {"time": "TIMELIMIT", "gpus": r"GRES|GPUS\w*"}
+"""What follows `SBATCH_` in the variables that beat a key, where it is not the key's name."""
 
 console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
 
@@ -84,11 +100,32 @@ def shards(cases: Sequence[Case], jobs: int) -> list[list[Case]]:
 
 def measure(suite: Suite, cases: Sequence[Case], directory: Path, spec: str) -> None:
     """Returns when no job is left. The cases of a lost job stay missing from the journal."""
-    request, directory = parse(spec), directory.resolve()
+    request = parse(spec)
+    with _environment_for(request):
+        _measure(suite, cases, directory.resolve(), request)
+
+
+@contextmanager
+def _environment_for(request: Request) -> Iterator[None]:
+    """Variables beat a script's #SBATCH lines. Those that only fill in for a key are kept."""
+    given = (f"SBATCH_({VARIABLES.get(key, key.upper())})" for key in request.model_fields_set)
+    overruling, before = re.compile("|".join([OVERRULING, *given])), dict(os.environ)
+    for name in filter(overruling.fullmatch, before):
+        del os.environ[name]
+    if clusters := before.get("SBATCH_CLUSTERS"):  # so that squeue and scancel look there too
+        os.environ["SLURM_CLUSTERS"] = clusters
+    try:
+        yield
+    finally:
+        os.environ.pop("SLURM_CLUSTERS", None)
+        os.environ.update(before)
+
+
+def _measure(suite: Suite, cases: Sequence[Case], directory: Path, request: Request) -> None:
     # One name for all of a run's jobs finds them without their ids: those of a submission that
     # Ctrl-C cut short, or of an earlier command that was killed.
     name = f"stridebench-{hashlib.sha256(bytes(directory)).hexdigest()[:10]}"
-    journal, logs = Journal(directory, suite), directory / "slurm"
+    journal, logs = Journal(directory, suite), directory / SLURM_LOGS
     try:
         queued = _queued(name)
     except subprocess.CalledProcessError as error:
@@ -97,15 +134,17 @@ def measure(suite: Suite, cases: Sequence[Case], directory: Path, spec: str) -> 
         if queued:
             console.print(f"Waiting for this run's earlier jobs, named {name}.")
             _wait(name, journal, len(suite.cases))
-            cases = journal.missing()
+        if logs.exists():
+            cases = _lost(journal, directory)
         if cases:
             _submit(name, request, suite, shards(cases, request.jobs), directory, logs)
             console.print(f"Submitted the jobs, named {name}.")
             _wait(name, journal, len(suite.cases))
+            cases = _lost(journal, directory)
     except KeyboardInterrupt:
         _cancel(name)
         raise
-    if journal.missing():
+    if cases:
         console.print(f"Some jobs ended early; their logs are in {logs}.")
     else:
         shutil.rmtree(logs, ignore_errors=True)  # They name hosts and paths, and runs get shared.
@@ -116,7 +155,8 @@ def _submit(
 ) -> None:
     import submitit
 
-    executor = submitit.SlurmExecutor(logs)
+    python = shlex.join([sys.executable, "-uc", "import _stridebench; _stridebench.job()"])
+    executor = submitit.SlurmExecutor(logs, python=python)
     extra: dict[str, Any] = {"time": request.time}
     if request.gpus not in (None, "0"):
         extra["gres"] = f"gpu:{request.gpus}"
@@ -146,8 +186,27 @@ def _shard(suite: Suite, cases: list[Case], directory: Path) -> None:
 def _queued(name: str) -> list[str]:
     """The states of the jobs that have not ended. submitit would ask sacct, which needs the
     accounting database that not every cluster has."""
-    command = ["squeue", "--me", f"--name={name}", "--array", "--noheader", "--format=%T"]
-    return subprocess.run(command, capture_output=True, text=True, check=True).stdout.split()
+    # Without --all, the jobs in a hidden partition are left out.
+    command = ["squeue", "--all", "--me", f"--name={name}", "--array", "--noheader", "--format=%T"]
+    lines = subprocess.run(command, capture_output=True, text=True, check=True).stdout.splitlines()
+    return [line.strip() for line in lines if line.strip() and not line.startswith("CLUSTER:")]
+
+
+def _lost(journal: Journal, directory: Path) -> list[Case]:
+    """The cases that the jobs, which have ended, did not measure."""
+    if journal.missing() and _on_nfs(directory):
+        console.print(f"Cases are missing; giving NFS up to {NFS_SECONDS} seconds to show them.")
+        for _ in range(NFS_SECONDS):
+            time.sleep(1)
+            if not journal.missing():
+                break
+    return journal.missing()
+
+
+def _on_nfs(directory: Path) -> bool:
+    above = [m for m in psutil.disk_partitions(all=True) if directory.is_relative_to(m.mountpoint)]
+    mounts = sorted(above, key=lambda mount: len(mount.mountpoint))
+    return bool(mounts) and mounts[-1].fstype.startswith("nfs")
 
 
 def _wait(name: str, journal: Journal, total: int) -> None:

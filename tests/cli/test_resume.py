@@ -150,6 +150,18 @@ def test_another_machine_is_not_mixed_in():
         journal.begin(conditions(suite, "server"), "tuesday")
 
 
+@pytest.mark.parametrize("damage", [None, "", "{", "{}", "[]", '{"started": "", "conditions": 1}'])
+def test_finished_cases_are_never_given_new_conditions(orchestrate, damage):
+    suite = load_suite("suite.yaml")
+    journal, path = Journal("run", suite), Path("run/journal/conditions.json")
+    journal.begin(conditions(suite, "laptop"), "monday")
+    journal.write(suite.cases[0], {})
+    path.unlink() if damage is None else path.write_text(damage)
+    status, text = orchestrate("suite.yaml", "--output", "run", "--resume", "--runs", "3")
+    assert status == 2 and "Restore it, or start again" in text and "Delete" not in text
+    assert called() == [] and path.exists() == (damage is not None)
+
+
 def test_a_case_key_follows_layouts_and_the_contents_of_index_files():
     import numpy as np
 

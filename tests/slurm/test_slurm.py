@@ -1,5 +1,6 @@
 """`--slurm`, against a real one-node Slurm."""
 
+import os
 import re
 import shlex
 import signal
@@ -7,6 +8,7 @@ import subprocess
 import sys
 import time
 from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
 
@@ -14,6 +16,7 @@ from orchestrator.config import ConfigError, load_suite
 from orchestrator.planning import rough_seconds
 from orchestrator.results import load
 from orchestrator.running import slurm
+from orchestrator.running.journal import Journal
 
 ROOT = Path(__file__).parents[2]
 MANUAL = (ROOT / "docs/clusters.md").read_text()
@@ -26,6 +29,14 @@ threads: [max]
 cases:
   - {name: "n{n}", op: mul, params: {n: [4, 5, 6, 7]}, lhs: [n], rhs: [n]}
 """
+
+MEDDLING = {
+    "SBATCH_TIMELIMIT": "5",
+    "SBATCH_PARTITION": "absent",
+    "SBATCH_JOB_NAME": "mine",
+    "SBATCH_OUTPUT": "/dev/null",
+    "SQUEUE_PARTITION": "absent",
+}
 
 BACKEND = """
 import os, pathlib, time, torch
@@ -96,12 +107,14 @@ def queue():
     return subprocess.check_output(["squeue", "--noheader", "--format=%i"], text=True).split()
 
 
-def test_shards_merge_and_resume_runs_only_a_lost_one(orchestrate):
+def test_shards_merge_and_resume_runs_only_a_lost_one(orchestrate, monkeypatch):
+    for name, value in MEDDLING.items():
+        monkeypatch.setenv(name, value)
     Path("hold").touch()
     process = orchestrate(START)
     (job,) = until(lambda: jobs_that_ran("n7"), process)
     shown = subprocess.check_output(["scontrol", "show", "job", job], text=True)
-    assert "TimeLimit=00:30:00" in shown
+    assert "TimeLimit=00:30:00" in shown and "JobName=stridebench-" in shown
     assert re.search("OverSubscribe=(NO|EXCLUSIVE)", shown)
     subprocess.run(["scancel", job], check=True)
     assert process.wait(120) == 1, output()
@@ -143,6 +156,38 @@ def test_resume_collects_the_jobs_of_a_killed_command(orchestrate):
     Path("hold").unlink()
     assert process.wait(120) == 0, output()
     assert set.union(*map(jobs_that_ran, ["n4", "n5", "n6", "n7"])) == job
+
+
+def test_jobs_are_sought_in_hidden_partitions_and_site_defaults_are_kept(tmp_path, monkeypatch):
+    """A stand-in, since the local cluster hides nothing from the user who runs it."""
+    squeue = tmp_path / "squeue"
+    squeue.write_text(
+        '#!/bin/sh\ncase " $* " in *" --all "*) echo "$SBATCH_ACCOUNT$SBATCH_QOS"; esac'
+    )
+    squeue.chmod(0o755)
+    for name, value in {"PATH": tmp_path, "SBATCH_ACCOUNT": "kept", "SBATCH_QOS": "low"}.items():
+        monkeypatch.setenv(name, str(value))
+    with slurm._environment_for(slurm.Request(qos="high")):
+        assert slurm._queued("name") == ["kept"]
+    assert os.environ["SBATCH_QOS"] == "low"
+
+
+@pytest.mark.parametrize(("kind", "lost"), [("nfs4", 0), ("ext4", 1)])
+def test_a_case_that_nfs_shows_late_is_not_lost(tmp_path, monkeypatch, kind, lost):
+    suite = load_suite("smoke")
+    journal, pauses = Journal(tmp_path, suite), []
+    for case in suite.cases[1:]:
+        journal.write(case, {})
+
+    def sleep(seconds):
+        pauses.append(seconds)
+        if sum(pauses) >= 60:
+            journal.write(suite.cases[0], {})
+
+    mounts = [Mock(mountpoint="/", fstype="nfs"), Mock(mountpoint=str(tmp_path), fstype=kind)]
+    monkeypatch.setattr(slurm.psutil, "disk_partitions", lambda all: mounts)
+    monkeypatch.setattr(slurm.time, "sleep", sleep)
+    assert len(slurm._lost(journal, tmp_path)) == lost
 
 
 def test_a_refusal_by_slurm_is_a_usage_error(orchestrate):
