@@ -7,10 +7,14 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from _stridebench import claim
+
 if TYPE_CHECKING:
     from orchestrator.results import Run
 
 __all__ = ["effective_bytes", "load", "run"]
+
+claim("runners")
 
 Several = str | int | Iterable[str | int] | None
 

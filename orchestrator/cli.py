@@ -10,6 +10,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from typer import Argument, Option, echo
 
+from orchestrator.streams import steady_streams
+
 if TYPE_CHECKING:
     from orchestrator.config.suite import Suite
 
@@ -203,6 +205,7 @@ def schema() -> None:
     echo(json.dumps(json_schema(), indent=2))
 
 
+@steady_streams()
 def main(arguments: Sequence[str] | None = None) -> None:
     typed = list(sys.argv[1:] if arguments is None else arguments)
     commands = [info.callback.__name__ for info in app.registered_commands if info.callback]

@@ -1,11 +1,11 @@
 """One backend on one case in one lane, while it is being measured."""
 
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from statistics import median
 
+from orchestrator.measuring.awake import clock
 from orchestrator.measuring.worker import Worker
 from orchestrator.planning import Lane
 from runners.worker.protocol import CellFailure, Observations, Reply, Request, Slice, Status
@@ -54,8 +54,12 @@ class Cell:
     def ask(self, request: Request[Reply]) -> Reply:
         """Only the time that its own worker takes counts against a cell's `timeout`."""
         assert self.worker is not None
-        start = time.monotonic()
-        try:
-            return self.worker.request(request, self.seconds_left)
-        finally:
-            self.seconds_left -= time.monotonic() - start
+        while True:
+            start, gaps = clock(), clock.gaps
+            try:
+                reply = self.worker.request(request, self.seconds_left)
+            finally:
+                self.seconds_left -= clock() - start
+            # A slice that spans a suspension may hold it, and is taken again.
+            if clock.gaps == gaps or not isinstance(reply, Slice):
+                return reply

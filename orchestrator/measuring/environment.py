@@ -4,6 +4,13 @@ import os
 import sys
 from collections.abc import Mapping
 
+from _stridebench import ROOT
+
+_BOOT = (
+    "import runpy, sys; sys.path.insert(0, sys.argv.pop(1)); import runners; del sys.path[0];"
+    " runpy.run_module(sys.argv.pop(1), run_name='__main__', alter_sys=True)"
+)
+
 THREAD_COUNTS = (
     "OMP_NUM_THREADS",
     "OMP_THREAD_LIMIT",
@@ -35,6 +42,11 @@ def thread_variables(threads: int, own: Mapping[str, str]) -> dict[str, str]:
         "XLA_FLAGS": f"{eigen} intra_op_parallelism_threads={threads}",
     }
     return {name: own.get(name, value) for name, value in variables.items()}
+
+
+def python(flags: str, module: str, *arguments: object) -> list[str]:
+    """As `python -m`, for a module of our `runners`, whatever package of that name is in front."""
+    return [sys.executable, flags, "-c", _BOOT, str(ROOT), module, *map(str, arguments)]
 
 
 def search_path(own: Mapping[str, str]) -> list[str]:

@@ -1,10 +1,9 @@
 """One worker process: started, woken for each request, watched, and stopped again."""
 
 import os
+import secrets
 import signal
 import subprocess
-import sys
-import time
 from collections.abc import Mapping
 from contextlib import suppress
 from math import inf
@@ -13,6 +12,8 @@ from typing import Any
 
 import psutil
 
+from orchestrator.measuring.awake import clock
+from orchestrator.measuring.environment import python
 from orchestrator.planning import size_text
 from runners.worker import linux
 from runners.worker.protocol import CellFailure, Job, Reply, Request, decode, encode
@@ -37,7 +38,7 @@ class WorkerProcess:
         descriptors = (theirs.fileno(), arena)
         with theirs, linux.fixed_addresses():
             self._process = subprocess.Popen(
-                [sys.executable, "-Pm", "runners.worker", *map(str, (*descriptors, os.getpid()))],
+                python("-P", "runners.worker", *descriptors, os.getpid()),
                 env=environment,
                 stdin=subprocess.DEVNULL,
                 stdout=self._output,
@@ -45,6 +46,16 @@ class WorkerProcess:
                 pass_fds=descriptors,
                 process_group=0,  # Ctrl-C goes to the orchestrator alone
             )
+        mark = 1 << 62 | secrets.randbits(62)
+        linux.mark(self._process.pid, mark)
+        self._sweeper = subprocess.Popen(
+            python("-IS", "runners.worker.sweeper", mark),
+            bufsize=0,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            start_new_session=True,
+        )
         self._usage = psutil.Process(self._process.pid)
         self._channel.send_bytes(encode(job))
 
@@ -66,11 +77,21 @@ class WorkerProcess:
         with suppress(OSError):  # it has died, which the wait for its reply reports
             self._channel.send_bytes(encode(request))
         reply: Reply | CellFailure = self._receive(timeout)
-        self._signal(signal.SIGSTOP)
-        os.waitid(os.P_PID, self._process.pid, os.WSTOPPED | os.WEXITED | os.WNOWAIT)
+        self._stop()
         if isinstance(reply, CellFailure):
             raise reply
         return reply
+
+    def _stop(self) -> None:
+        """Another may continue it before we look, as when a whole job is suspended and resumed."""
+        pid, changes = self._process.pid, os.WSTOPPED | os.WEXITED | os.WCONTINUED | os.WNOWAIT
+        while True:
+            with suppress(ChildProcessError):  # it has died, which the next wait shows
+                os.waitid(os.P_PID, pid, os.WCONTINUED | os.WNOHANG)
+            self._signal(signal.SIGSTOP)
+            change = os.waitid(os.P_PID, pid, changes)
+            if change is None or change.si_code != os.CLD_CONTINUED:
+                return
 
     def private_memory(self) -> int:
         """Resident bytes apart from the shared operands and libraries, with what it has printed."""
@@ -78,7 +99,7 @@ class WorkerProcess:
         return int(usage.rss - usage.shared) + os.fstat(self._output).st_size
 
     def _receive(self, timeout: float) -> Any:
-        deadline = time.monotonic() + timeout
+        deadline = clock() + timeout
         try:
             while True:
                 ready = self._channel.poll(POLL_SECONDS)
@@ -89,7 +110,7 @@ class WorkerProcess:
                     return decode(self._channel.recv_bytes())
                 if self._process.poll() is not None:  # a child of its own holds the channel open
                     raise EOFError
-                if time.monotonic() > deadline:
+                if clock() > deadline:
                     detail = "ran out of time; mend the hang, or raise `timeout` in the config"
                     raise CellFailure("timeout", detail)
         except (EOFError, OSError, psutil.Error):
@@ -130,3 +151,4 @@ class WorkerProcess:
             self._channel.close()
             os.close(self._output)
             self._process.wait()
+            self._sweeper.communicate(b"x")

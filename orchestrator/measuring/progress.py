@@ -1,6 +1,5 @@
 """The progress bar. It has no thread of its own, so it never draws during a timed call."""
 
-import time
 from collections.abc import Callable, Iterator, Sequence
 from datetime import timedelta
 
@@ -8,6 +7,7 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
 from rich.table import Column
 
+from orchestrator.measuring import awake
 from orchestrator.planning import rough_seconds
 from runners.worker.case import Case
 
@@ -17,7 +17,7 @@ REDRAW_SECONDS = 0.2
 class CaseProgress:
     """On a terminal a bar; in a log, a line for each case."""
 
-    def __init__(self, cases: Sequence[Case], clock: Callable[[], float] = time.monotonic) -> None:
+    def __init__(self, cases: Sequence[Case], clock: Callable[[], float] = awake.clock) -> None:
         self._cases, self._clock = cases, clock
         self._console = Console(stderr=True, markup=False, highlight=False, emoji=False)
         text = TextColumn("{task.description}", markup=False, table_column=Column(no_wrap=True))

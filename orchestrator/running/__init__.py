@@ -11,6 +11,7 @@ from orchestrator.running.cases import measure_cases
 from orchestrator.running.directories import locked, run_directory
 from orchestrator.running.identity import conditions
 from orchestrator.running.journal import Journal
+from orchestrator.streams import steady_streams
 
 
 class Interrupted(KeyboardInterrupt):
@@ -21,6 +22,7 @@ class Interrupted(KeyboardInterrupt):
         self.run = run
 
 
+@steady_streams()
 def run_suite(
     suite: Suite,
     command: list[str],

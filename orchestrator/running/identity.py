@@ -13,6 +13,7 @@ from modulefinder import ModuleFinder
 from pathlib import Path
 from typing import Any
 
+from _stridebench import ROOT
 from orchestrator.config.suite import Backend, Suite
 from orchestrator.measuring.environment import search_path
 from runners.worker.arena import arguments_with, operands
@@ -62,7 +63,10 @@ def _meaning(operand: Operand) -> list[Any]:
 
 def _fingerprint(backend: Backend) -> str:
     module = BUILT_IN.get(backend.use, backend.use)
-    code = _code_digest(module, tuple(search_path(backend.env)))
+    paths = [tuple(search_path(backend.env))]
+    if module.partition(".")[0] == "runners":  # ours is there too, behind any namesake
+        paths.append((str(ROOT),))
+    code = "".join(dict.fromkeys(_code_digest(module, path) for path in paths))
     settings = [backend.use if backend.use in BUILT_IN else None, sorted(backend.env.items())]
     return _digest([code.encode(), json.dumps(settings).encode()])
 

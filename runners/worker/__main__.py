@@ -9,11 +9,12 @@ import os
 import sys
 import traceback
 from collections.abc import Callable
+from dataclasses import replace
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
-from runners.worker import linux
+from runners.worker import linux, namesake
 from runners.worker.arena import Pages
 from runners.worker.protocol import CellFailure, Job, Request, decode, encode
 
@@ -29,7 +30,8 @@ def main(channel_descriptor: int, arena_descriptor: int, parent: int) -> None:
     for descriptor in (channel_descriptor, arena_descriptor):
         os.set_inheritable(descriptor, False)
     channel = Connection(channel_descriptor)
-    answer = _take_role(decode(channel.recv_bytes()), Pages(arena_descriptor))
+    job = decode(channel.recv_bytes())
+    answer = _take_role(job, Pages(arena_descriptor))
     reply = None
     while True:
         channel.send_bytes(encode(reply))
@@ -37,7 +39,7 @@ def main(channel_descriptor: int, arena_descriptor: int, parent: int) -> None:
         try:
             reply = answer(request)
         except (Exception, SystemExit) as error:
-            reply = _failure(error)
+            reply = _failure(error, job)
 
 
 def _take_role(job: Job, pages: Pages) -> Callable[[Request[Any]], object]:
@@ -54,14 +56,17 @@ def _take_role(job: Job, pages: Pages) -> Callable[[Request[Any]], object]:
     torch.set_num_interop_threads(len(job.cpus))
     torch.set_grad_enabled(False)
     torch.manual_seed(job.seed)
+    job = replace(job, use=namesake.admit(job.use))
     if job.role == "referee":
         return Referee(job, pages).answer
     return (LimitRole if job.role == "limit" else BackendRole)(job, pages).answer
 
 
-def _failure(error: BaseException) -> CellFailure:
+def _failure(error: BaseException, job: Job) -> CellFailure:
     if isinstance(error, CellFailure):
         return error
+    if job.use == "triton" and isinstance(error, ModuleNotFoundError) and error.name == "triton":
+        return CellFailure("skipped", "triton is not installed; `pip install triton` brings it")
     text = " ".join(str(error).split())[:LONGEST_DETAIL]
     if isinstance(error, NotImplementedError):
         return CellFailure("unsupported", text or "the backend raised NotImplementedError")

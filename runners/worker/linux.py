@@ -4,6 +4,7 @@ import ctypes
 import fcntl
 import mmap
 import os
+import resource
 import signal
 import time
 from collections.abc import Iterable, Iterator
@@ -15,6 +16,7 @@ MAP_READY = mmap.MAP_SHARED | mmap.MAP_POPULATE
 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
 _PR_SET_PDEATHSIG = 1
+_RLIMIT_LOCKS = 10
 _ADDR_NO_RANDOMIZE, _QUERY_PERSONALITY = 0x40000, 0xFFFFFFFF
 
 
@@ -30,6 +32,23 @@ def die_with_parent() -> None:
     ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
     with suppress(OSError):  # if memory runs out, lose a cell and not the run
         Path("/proc/self/oom_score_adj").write_text("1000")
+
+
+def mark(process: int, number: int) -> None:
+    """Marks a process and all that it will start, in a resource limit that Linux does not enforce.
+
+    That is inherited through `setsid`, a double fork and an emptied environment alike.
+    """
+    with suppress(OSError, ValueError):  # a sandbox may refuse, and the process group must do
+        _, hard = resource.prlimit(process, _RLIMIT_LOCKS)
+        resource.prlimit(process, _RLIMIT_LOCKS, (number, hard))
+
+
+def marked(number: int) -> Iterator[int]:
+    for process in map(int, filter(str.isdigit, os.listdir("/proc/"))):
+        with suppress(OSError):  # it has ended, or is another user's
+            if resource.prlimit(process, _RLIMIT_LOCKS)[0] == number:
+                yield process
 
 
 @contextmanager
