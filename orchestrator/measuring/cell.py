@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from statistics import median
+from typing import cast
 
 from orchestrator.measuring.awake import clock
 from orchestrator.measuring.worker import Worker
@@ -54,12 +55,16 @@ class Cell:
     def ask(self, request: Request[Reply]) -> Reply:
         """Only the time that its own worker takes counts against a cell's `timeout`."""
         assert self.worker is not None
+        readings: tuple[tuple[int, str], ...] = ()
         while True:
             start, gaps = clock(), clock.gaps
             try:
                 reply = self.worker.request(request, self.seconds_left)
             finally:
                 self.seconds_left -= clock() - start
-            # A slice that spans a suspension may hold it, and is taken again.
-            if clock.gaps == gaps or not isinstance(reply, Slice):
+            if not isinstance(reply, Slice):
                 return reply
+            # A slice that spans a suspension is timed again. What it produced is still judged.
+            readings += reply.readings
+            if clock.gaps == gaps:
+                return cast(Reply, reply._replace(readings=readings))

@@ -26,10 +26,14 @@ def trials(case: Case, cells: Sequence[Cell]) -> Iterator[tuple[Case, list[Cell]
             stand_in.detail = "interpreted" if trial is case else f"interpreted, {_shapes(trial)}"
         yield trial, [stand_in for _, stand_in in pairs]
         for cell, stand_in in pairs:
-            if stand_in.status == "unsupported" or UNSHRINKABLE in str(stand_in.detail):
+            if stand_in.status in ("unsupported", "unchecked") or UNSHRINKABLE in str(
+                stand_in.detail
+            ):
                 refusals[id(cell)].append(stand_in)
             elif not stand_in.ok:
                 cell.fail(stand_in.status, str(stand_in.detail))
+            else:
+                cell.judged = True
     for cell in cells:
         refused = refusals[id(cell)]
         if not smaller:
@@ -40,7 +44,7 @@ def trials(case: Case, cells: Sequence[Cell]) -> Iterator[tuple[Case, list[Cell]
             cell.detail = "interpreted" if smaller[0] is case else "interpreted, shrunk"
             if refused:
                 reason = str(refused[0].detail).removeprefix(f"{UNSHRINKABLE}; ")
-                cell.detail += f"; {len(refused)} of {len(smaller)} trials did not run: {reason}"
+                cell.detail += f"; {len(refused)} of {len(smaller)} trials showed nothing: {reason}"
 
 
 def _shapes(trial: Case) -> str:

@@ -47,7 +47,7 @@ def test_a_bug_along_any_axis_is_found_and_its_trial_named(said, name, finding, 
 
 def test_sound_kernels_pass_and_a_declined_trial_is_told(said):
     assert "triton on cuda: 4 ok" in said and "mine on cuda: 1 ok, 3 wrong" in said
-    assert any("did not run: too few rows" in line and "[described" in line for line in said)
+    assert any("showed nothing: too few rows" in line and "[described" in line for line in said)
 
 
 def test_without_triton_its_cells_are_skipped(said):
