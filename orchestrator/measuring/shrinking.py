@@ -60,9 +60,13 @@ def shrink(case: Case) -> list[Case]:
             if prod(axes.long[each] for each in (*spared, key)) <= SHARED_LENGTH:
                 spared.append(key)
         waiting = [key for key in short if key not in spared]
-        if caps := axes.cut(spared):
-            found = [old for old in found if any(old[key] > caps[key] for key in caps)] + [caps]
+        if (caps := axes.cut(spared)) and all(_exceeds(caps, old) for old in found):
+            found = [old for old in found if _exceeds(old, caps)] + [caps]
     return [axes.capped(caps) for caps in found]
+
+
+def _exceeds(caps: Caps, other: Caps) -> bool:
+    return any(caps[key] > other[key] for key in caps)
 
 
 class _Axes:
@@ -82,6 +86,9 @@ class _Axes:
                 (self._inner if moving[1:] else vectors).add(moving[0][2])
         self._inner = self._inner or vectors
         self._whole = {key: 1 << (max(n) - 1).bit_length() for key, n in self._extents.items()}
+        region = case.op == "region"
+        self._narrow = {key for key, cap in self._whole.items() if region and cap <= FEATURE_WIDTH}
+        self._widths = self._narrow & {key for keys in self._keys.values() for key in keys[1:][-2:]}
         self.long = {
             key: min(cap, LONGEST_INNER if key in self._inner else LONGEST_OUTER)
             for key, cap in self._whole.items()
@@ -94,12 +101,14 @@ class _Axes:
         """Gives up, as far as it must: length, then outer axes' alignment, then the spared axes."""
 
         def aligned(key: Key) -> int:
-            width = self._case.op == "region" and self._whole[key] <= FEATURE_WIDTH
-            return self.long[key] if width or key in spared else ALIGNMENT
+            return self.long[key] if key in self._narrow or key in spared else ALIGNMENT
 
         def thin(key: Key) -> int:
-            kept = self._case.op == "region" or self._divides(ALIGNMENT, key)
-            if key in spared or (key in self._inner and kept):
+            if (
+                key in spared
+                or key in self._widths
+                or (key in self._inner and self._divides(ALIGNMENT, key))
+            ):
                 return aligned(key)
             return max(bare(key), 2)
 
@@ -111,6 +120,8 @@ class _Axes:
         caps = self._lowered(caps, aligned, MOST_ELEMENTS)
         if _elements(self.capped(caps)) > SLACK_ELEMENTS:
             caps = self._lowered(caps, thin, SLACK_ELEMENTS // 2)
+        widths = {key: self.long[key] for key in self._widths}
+        caps = self._lowered(caps, lambda key: widths.get(key) or bare(key), SLACK_ELEMENTS)
         caps = self._lowered(caps, bare, SLACK_ELEMENTS)
         return caps if _elements(self.capped(caps)) <= SLACK_ELEMENTS else None
 
@@ -180,15 +191,17 @@ def _picked_axis(case: Case, name: str) -> int:
 
 def _keys(case: Case) -> dict[str, list[Key]]:
     """An op's axes line up from the last, as in broadcasting. A region's are known only by their
-    extents, and by their places too where one operand has an extent twice."""
+    extents, and by their places too where one operand has an extent twice: from the first if
+    an index has it, as rows do, and else from the last."""
+    indices = [name for name, operand in operands(case) if operand.indices]
     shapes = {name: operand.layout.shape for name, operand in operands(case)}
     if case.op not in OPS:
         twice = {n for shape in shapes.values() for n in shape if shape.count(n) > 1}
+        rows = {n for name in indices for n in shapes[name]}
         return {
-            name: [(at if n in twice else 0, n) for at, n in enumerate(shape, -len(shape))]
-            for name, shape in shapes.items()
+            name: [((at - len(s) * (n not in rows)) * (n in twice), n) for at, n in enumerate(s)]
+            for name, s in shapes.items()
         }
-    indices = [name for name, operand in operands(case) if operand.indices]
     unpicked = 0
     if OPS[case.op].picks in ("slices", "rows", "leading") and (rank := len(shapes["input"])):
         unpicked = rank - 1 - _picked_axis(case, indices[-1]) % rank

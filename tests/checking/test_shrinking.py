@@ -50,6 +50,16 @@ def test_each_long_axis_is_long_once_and_blocks_keep_their_tails(bench, shape):
         assert {gcd(cut, 16) for cut in cuts} == {gcd(extent, 16)}
 
 
+def test_a_regions_trials_keep_its_widths_and_line_up_its_rows():
+    cases = {case.name: case for case in load_suite("regions").cases}
+    for trial in shrink(cases["expert_combine"]):
+        _, rows, *vectors = (operand.layout.shape for operand in trial.arguments["args"])
+        assert set(vectors) == {rows[:1]}
+    for trial in shrink(cases["rope_kv_write_b1_s2048"]):
+        assert trial.arguments["args"][2].layout.shape[1:] == (64, 2)
+        assert trial.arguments["args"][0].layout.shape[-1] == 128
+
+
 def test_the_gpu_suite_can_be_interpreted():
     assert all(map(shrink, load_suite("gpu").cases))
 

@@ -35,8 +35,8 @@ class Lowered:
         self, graph: Graph, args: Sequence[Tensor], backend: Any, allocate: bool = False
     ) -> None:
         works = _supported_work(graph.steps)
-        kernels = getattr(backend, "KERNELS", None)
-        if isinstance(kernels, Kernels):
+        kernels: Any = getattr(backend, "KERNELS", None)
+        if type(kernels).__name__ == Kernels.__name__:  # by name: it may be another build's
             fused = fuse(graph, works)
             self.plan = plan_slots(graph, fused)
             self.launches = [Invocation(kernels.bind(k.program), k.tensors, {}) for k in fused]
