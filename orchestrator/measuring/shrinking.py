@@ -10,7 +10,7 @@ from dataclasses import replace
 from math import prod
 
 from orchestrator.config.indices import check_unique
-from orchestrator.config.problems import Invalid
+from orchestrator.config.problems import Invalid, Keys
 from runners.ops import OPS, OperandError
 from runners.ops.layout import Layout
 from runners.worker.arena import arguments_with, operands
@@ -134,10 +134,14 @@ class _Axes:
             free = sorted((key for key in caps if caps[key] > floor(key)), key=lambda k: -caps[k])
             steps = [[key for key in free if caps[key] == caps[free[0]]], *([key] for key in free)]
             halved = (caps | {key: caps[key] // 2 for key in step} for step in steps if step)
-            if not (lower := next((c for c in halved if _is_valid(self.capped(c))), None)):
+            if not (lower := next((c for c in halved if self._allows(c)), None)):
                 break
             caps = lower
         return caps
+
+    def _allows(self, caps: Caps) -> bool:
+        small = self.capped(caps)
+        return _is_valid(small) and _repeating(small) <= _repeating(self._case)
 
     def capped(self, caps: Caps) -> Case:
         cut: dict[tuple[Key, int], int] = {}
@@ -234,15 +238,29 @@ def _elements(case: Case) -> int:
     return max((max(o.layout.numel, o.layout.span // 8) for _, o in operands(case)), default=0)
 
 
+def _repeating(case: Case) -> set[str]:
+    """The index operands that would be distinct, had they room. A kernel may count on that."""
+    dim, found = case.arguments.get("dim"), set()
+    for pattern in ("unique", "sorted", "sequential"):
+        group: dict[Keys, Operand] = {
+            (name,): replace(o, indices=replace(o.indices, pattern="unique"))
+            for name, o in operands(case)
+            if o.indices and o.indices.pattern == pattern
+        }
+        # Only `unique` operands are drawn together, as distinct tuples.
+        for some in [group] if pattern == "unique" else [{at: o} for at, o in group.items()]:
+            try:
+                check_unique(some, dim if isinstance(dim, int) else None)
+            except Invalid:
+                found |= {str(name) for (name,) in some}
+    return found
+
+
 def _is_valid(case: Case) -> bool:
-    found = dict(operands(case))
-    dim = case.arguments.get("dim")
+    layouts = {name: operand.layout for name, operand in operands(case)}
     try:
-        check_unique(
-            {(name,): o for name, o in found.items()}, dim if isinstance(dim, int) else None
-        )
         if case.op in OPS:
-            OPS[case.op].lower(*arguments_with(case, lambda name: found[name].layout).values())
-    except (Invalid, OperandError):
+            OPS[case.op].lower(*arguments_with(case, layouts.get).values())
+    except OperandError:
         return False
     return True

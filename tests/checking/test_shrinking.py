@@ -58,6 +58,8 @@ def test_a_regions_trials_keep_its_widths_and_line_up_its_rows():
     for trial in shrink(cases["rope_kv_write_b1_s2048"]):
         assert trial.arguments["args"][2].layout.shape[1:] == (64, 2)
         assert trial.arguments["args"][0].layout.shape[-1] == 128
+        positions = trial.arguments["args"][3]
+        assert positions.layout.numel <= positions.indices.high
 
 
 def test_the_gpu_suite_can_be_interpreted():
