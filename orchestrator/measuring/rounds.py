@@ -1,10 +1,9 @@
 """Has the cells of one lane take turns, and decides when they have had enough."""
 
-import time
 from collections.abc import Callable, Sequence
 from random import Random
 
-from orchestrator.measuring import verdicts
+from orchestrator.measuring import awake, verdicts
 from orchestrator.measuring.cell import Cell
 from orchestrator.results.schema import LIMIT
 from runners.worker.protocol import TimeSlice
@@ -33,7 +32,7 @@ def play(
     baseline: str,
     runs: int | None,
     shuffler: Random,
-    clock: Callable[[], float] = time.monotonic,
+    clock: Callable[[], float] = awake.clock,
 ) -> None:
     """Appends a slice a round to each cell. One that fails drops out, and the rest go on."""
     start, rounds = clock(), 0

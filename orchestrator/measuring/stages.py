@@ -1,11 +1,10 @@
 """Takes one case through its stages: fill, check, time and probe, audit, check on harder values."""
 
-import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from random import Random
 
-from orchestrator.measuring import rounds
+from orchestrator.measuring import awake, rounds
 from orchestrator.measuring.cell import Cell
 from orchestrator.measuring.fillings import AUDIT_SECONDS, LAST_RESORTS, audit_count, later_fillings
 from orchestrator.measuring.shrinking import UNSHRINKABLE
@@ -194,10 +193,10 @@ class Stages:
                     cell.worker.threads_used = max(cell.worker.threads_used or 0, used)
 
     def _audit(self, cell: Cell, fill: protocol.Fill, count: int) -> None:
-        start = time.monotonic()
+        start = awake.clock()
         for number in range(count if cell.ok else 0):
             self._check(cell, fill, number)
-            if (time.monotonic() - start) * (number + 2) / (number + 1) > AUDIT_SECONDS:
+            if (awake.clock() - start) * (number + 2) / (number + 1) > AUDIT_SECONDS:
                 break
 
     def _referee(self, request: Request[Reply]) -> Reply:

@@ -159,8 +159,8 @@ class RegionJudge(CaseJudge):
     ) -> list[Expectation]:
         base, found = self._standard(device), []
         telling = [
-            torch.cat([self._changed(result, other) for other in others])
-            for result, *others in zip(results, base.idle, base.eager, strict=True)
+            torch.cat([self._changed(result, idle), self._changed(result, unchanged)])
+            for result, idle, unchanged in zip(results, base.idle, base.eager, strict=True)
         ]
         for ends in (False, True):
             places, probes = [], []

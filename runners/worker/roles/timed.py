@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from runners.worker import linux, protocol
+from runners.worker import linux, namesake, protocol
 from runners.worker.arena import Pages, arena_bytes
 from runners.worker.case import Case
 from runners.worker.protocol import CellFailure, Job, Loaded, Request
@@ -70,6 +70,6 @@ class TimedRole:
         return partial(ones.mul_, ones.clone())
 
     def _refuse_debug_build(self) -> None:
-        profile = getattr(sys.modules.get("runners._native"), "PROFILE", None)
-        if self._job.timed and profile == "debug":
+        builds = (sys.modules.get(f"{name}._native") for name in (namesake.NAME, namesake.ALIAS))
+        if self._job.timed and any(getattr(each, "PROFILE", None) == "debug" for each in builds):
             raise CellFailure("error", "the extension is a debug build; rebuild it with --release")
