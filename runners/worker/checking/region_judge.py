@@ -163,7 +163,7 @@ class RegionJudge(CaseJudge):
             for result, idle, unchanged in zip(results, base.idle, base.eager, strict=True)
         ]
         for ends in (False, True):
-            places, probes = [], []
+            places, probes = [], list[tuple[str, int, str]]()
             for number, result in enumerate(results):
                 at = torch.cat([telling[number], self._spread(result, ends)]).unique()
                 places.append((number, at.cpu(), result.take(at).cpu()))
