@@ -14,7 +14,7 @@ test: .venv/installed
 	$(BIN)/mypy
 	$(CARGO) fmt --check
 	$(CARGO) clippy --all-targets -- -D warnings
-	$(CARGO) test --package stridebench-kernels
+	$(CARGO) test --package stridebench-kernels --package stridebench
 	$(BIN)/pytest
 
 # An editable install, made again when the extension or the dependencies change.

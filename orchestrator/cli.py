@@ -1,9 +1,11 @@
 """The `orchestrate` command. It only parses and calls, and imports late to answer quickly."""
 
 import json
+import shlex
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from enum import Enum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -30,6 +32,7 @@ app = typer.Typer(
 )
 
 
+Language = Enum("Language", {name: name for name in ("python", "rust", "c", "triton")})  # type: ignore[misc]
 Config = Annotated[str, Argument(metavar="CONFIG", help="A YAML file, or a shipped suite's name.")]
 Threads = Annotated[
     str | None,
@@ -195,6 +198,20 @@ def compare(
     else:
         comparison.print()
     raise typer.Exit(FAILURE if comparison.failed else 0)
+
+
+@app.command()
+def init(
+    language: Annotated[Language, Argument(help="What the backend is written in.")],
+    folder: Annotated[Path, Argument(metavar="DIR", help="Where to write it.")],
+) -> None:
+    """Write a small working backend, and a suite that runs it."""
+    from orchestrator.building.starters import write_starter
+
+    with _refusing(OSError):
+        written = write_starter(language.value, folder)
+    echo(f"Wrote {', '.join(map(str, written))}.")
+    echo(f"Run it: {shlex.join(['orchestrate', str(folder / 'suite.yaml')])}")
 
 
 @app.command()

@@ -13,7 +13,8 @@ CORE = ["__main__", "protocol", "arena", "linux", "timing.cpu"]
 
 
 def sources(*folders):
-    return [path for folder in folders for path in (ROOT / folder).rglob("*.py")]
+    found = (path for folder in folders for path in (ROOT / folder).rglob("*.py"))
+    return [path for path in found if "starters" not in path.parent.parts]
 
 
 def imports(node):

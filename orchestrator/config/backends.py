@@ -1,6 +1,9 @@
 """Resolves a config's `backends` and `baseline`."""
 
 import os
+import shutil
+from pathlib import Path
+from typing import Any
 
 from orchestrator.config.files import File
 from orchestrator.config.model import BackendSpec
@@ -36,17 +39,57 @@ def choose(file: File, names: list[str] | None, problems: Problems) -> tuple[lis
 def _listed(file: File, problems: Problems) -> dict[str, Backend]:
     listed: dict[str, Backend] = {}
     for position, spec in enumerate(file.spec.backends or [BackendSpec(name=n) for n in DEFAULT]):
-        use = spec.name
+        listed_before = spec.name in listed
+        listed[spec.name] = Backend(spec.name, spec.name)
         with problems.catching(file.location.at("backends", position)):
             if spec.name == "limit":
                 raise Invalid("`limit` is the name of the streaming pass in results; pick another")
-            if spec.name in listed:
+            if listed_before:
                 raise Invalid(f"a second backend named {spec.name!r}; give each its own `name`")
             if "," in spec.name:
                 raise Invalid("a name with a comma could not be given to --backends; remove it")
-            use = _use(spec, file)
-        listed[spec.name] = Backend(spec.name, use, spec.env)
+            listed[spec.name] = _resolved(spec, file)
     return listed
+
+
+def _resolved(spec: BackendSpec, file: File) -> Backend:
+    use, folder = _use(spec, file), beside(file.path.parent, ".")
+    for key in ("dependencies", "features", "rustflags"):
+        if getattr(spec, key) and not use.endswith(".rs"):
+            raise Invalid("is only for a backend that is a .rs file; remove it", key)
+    if spec.python and use.endswith((".rs", ".so")):
+        raise Invalid("a native backend runs in no Python; remove it", "python")
+    return Backend(
+        spec.name,
+        use,
+        spec.env,
+        python=spec.python and _interpreter(spec.python, folder, spec.optional),
+        optional=spec.optional,
+        folder=str(folder),
+        build=spec.build,
+        dependencies={name: _dependency(each, folder) for name, each in spec.dependencies.items()},
+        features=tuple(spec.features),
+        rustflags=spec.rustflags,
+    )
+
+
+def _interpreter(name: str, folder: Path, optional: bool) -> str:
+    # Links are not followed: a virtual environment's Python is known by where its link lies.
+    path = os.path.abspath(folder / os.path.expanduser(name)) if os.sep in name else name
+    if (found := shutil.which(path)) is None and not optional:
+        raise Invalid(f"there is no program {path}; paths start from the config's folder", "python")
+    return found or path
+
+
+def _dependency(spec: str | dict[str, Any], folder: Path) -> Any:
+    if isinstance(spec, str):
+        return spec
+    found = dict(spec)
+    if isinstance(found.get("path"), str):
+        found["path"] = str(beside(folder, found["path"]))
+    for key in found.keys() & {"default-features", "default_features", "optional"}:
+        found[key] = {"true": True, "false": False}.get(str(found[key]).lower(), found[key])
+    return found
 
 
 def _use(spec: BackendSpec, file: File) -> str:
@@ -55,12 +98,13 @@ def _use(spec: BackendSpec, file: File) -> str:
             own = "your own is written {name: mine, use: my_kernels.py}"
             raise Invalid(f"{unknown('built-in backend', spec.name, BUILT_IN)} ({own})")
         return spec.name
-    if spec.use.endswith(".py"):
+    if spec.use.endswith((".py", ".rs", ".so")):
         path = beside(file.path.parent, spec.use)
-        if not os.path.isfile(path):
+        if not (os.path.isfile(path) or spec.build or spec.optional):
             raise Invalid(f"there is no file {path}; paths start from the config's folder", "use")
         return str(path)
     if spec.use not in BUILT_IN and not all(part.isidentifier() for part in spec.use.split(".")):
-        message = f"{spec.use!r} is not a .py file, a module's name or one of {', '.join(BUILT_IN)}"
+        names = ", ".join(BUILT_IN)
+        message = f"{spec.use!r} is not a .py, .rs or .so file, a module or one of {names}"
         raise Invalid(message, "use")
     return spec.use

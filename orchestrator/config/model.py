@@ -151,12 +151,20 @@ class BackendSpec(Spec):
     name: Text
     use: Text | None = Field(
         default=None,
-        description="A .py file beside the config, a module or a built-in. Default: name.",
+        description="A .py, .rs or .so file, a module or a built-in. Default: name.",
     )
     env: dict[
         Annotated[Text, AfterValidator(_variable_name)],
         Annotated[str, BeforeValidator(_variable_value, json_schema_input_type=str | float | bool)],
     ] = Field(default={})
+    python: Text | None = Field(default=None, description="Another interpreter, which has torch.")
+    optional: Flag = Field(default=False, description="If it cannot be had, skip its cells.")
+    build: Text | None = Field(default=None, description="A command, run in the config's folder.")
+    dependencies: dict[Text, Text | dict[Text, Text | list[Text]]] = Field(
+        default={}, description="For a .rs file: as in Cargo.toml."
+    )
+    features: Annotated[list[Text], COMMAS] = Field(default=[], description="For a .rs file.")
+    rustflags: Text | None = Field(default=None, description="For a .rs file.")
 
 
 def _bare_name(value: object) -> object:

@@ -1,7 +1,7 @@
 """A resolved config: everything that a run is asked to do."""
 
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, Literal
 
 from runners.worker.case import Case
 
@@ -12,8 +12,24 @@ Device = Literal["cpu", "cuda"]
 class Backend:
     name: str
     use: str
-    """A built-in's name, the absolute path of a Python file, or an importable module."""
+    """A built-in's name, the absolute path of a file, or an importable module."""
     env: dict[str, str] = field(default_factory=dict)
+    python: str | None = None
+    optional: bool = False
+    folder: str = ""
+    """The config's, where it is built."""
+    build: str | None = None
+    dependencies: dict[str, Any] = field(default_factory=dict)
+    features: tuple[str, ...] = ()
+    rustflags: str | None = None
+    # Building fills in the rest.
+    library: str | None = None
+    versions: dict[str, str] = field(default_factory=dict)
+    skipped: str | None = None
+
+    @property
+    def loads(self) -> str:
+        return self.library or self.use
 
 
 @dataclass(frozen=True)

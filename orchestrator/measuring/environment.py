@@ -44,18 +44,23 @@ def thread_variables(threads: int, own: Mapping[str, str]) -> dict[str, str]:
     return {name: own.get(name, value) for name, value in variables.items()}
 
 
-def python(flags: str, module: str, *arguments: object) -> list[str]:
+def python(flags: str, module: str, *arguments: object, program: str | None = None) -> list[str]:
     """As `python -m`, for a module of our `runners`, whatever package of that name is in front."""
-    return [sys.executable, flags, "-c", _BOOT, str(ROOT), module, *map(str, arguments)]
+    return [program or sys.executable, flags, "-c", _BOOT, str(ROOT), module, *map(str, arguments)]
 
 
-def search_path(own: Mapping[str, str]) -> list[str]:
-    """Workers import what this process would, unless a backend puts something in front."""
+def search_path(own: Mapping[str, str], foreign: bool = False) -> list[str]:
+    """Workers import what this process would, unless a backend puts something in front.
+
+    A `foreign` interpreter gets nothing of this one's.
+    """
     extra = own["PYTHONPATH"].split(os.pathsep) if "PYTHONPATH" in own else []
-    return [os.path.abspath(entry) for entry in (*extra, *sys.path)]
+    return [os.path.abspath(entry) for entry in (*extra, *([] if foreign else sys.path))]
 
 
-def worker_environment(threads: int, own: Mapping[str, str]) -> dict[str, str]:
+def worker_environment(
+    threads: int, own: Mapping[str, str], foreign: bool = False
+) -> dict[str, str]:
     return {
         **{name: value for name, value in os.environ.items() if name not in NOT_INHERITED},
         # Equal dictionary layouts in every worker: one difference fewer between short calls.
@@ -64,5 +69,5 @@ def worker_environment(threads: int, own: Mapping[str, str]) -> dict[str, str]:
         "TORCHINDUCTOR_COMPILE_THREADS": "1",
         **own,
         **thread_variables(threads, own),
-        "PYTHONPATH": os.pathsep.join(search_path(own)),
+        "PYTHONPATH": os.pathsep.join(search_path(own, foreign)),
     }

@@ -3,7 +3,8 @@
 from collections.abc import Iterator, Sequence
 
 from orchestrator.measuring.cell import Cell
-from orchestrator.measuring.verdicts import TRIM
+from orchestrator.measuring.verdicts import TRIM, speedup, verdict
+from runners.worker.protocol import Slice
 
 IMPLAUSIBLE = 1.5
 """Times the limit's speed. A kernel can beat a plain stream by a tenth or two, through a luckier
@@ -16,6 +17,9 @@ COLLAPSE = 3
 
 OVERHEAD_MS = 0.005
 """Differences below this are the cost of a call, and say nothing about memory or threads."""
+
+PYTHON_CALL_MS = 0.0005
+"""What the cheapest call on tensors costs from Python, beyond its work."""
 
 FAULT_MS = 0.001
 """A minor page fault, with the zeroing of its page."""
@@ -63,6 +67,25 @@ def flags(cell: Cell, limit_ms: float | None, others: Sequence[Cell]) -> Iterato
         )
     if cause := cell.observations.throttled:
         yield f"the GPU was throttled: {cause} held its clocks down; let it cool and run again"
+
+
+def decided_by_python(cell: Cell, base: Cell) -> Iterator[str]:
+    """Whether a verdict would be another, if the one native side were called from Python too."""
+
+    def is_native(each: Cell) -> bool:
+        return bool(each.worker and each.worker.loaded and each.worker.loaded.native)
+
+    def from_python(each: Cell) -> list[Slice]:
+        extra = PYTHON_CALL_MS * is_native(each)
+        return [taken._replace(ms=tuple(ms + extra for ms in taken.ms)) for taken in each.slices]
+
+    if is_native(cell) != is_native(base):
+        charged = verdict(speedup(from_python(base), from_python(cell)))
+        if charged != verdict(speedup(base.slices, cell.slices)):
+            yield (
+                f"`{charged}` if both were called from Python: the native loop is spared about "
+                "0.5 us a call, and that decides the verdict; compare at a larger size"
+            )
 
 
 def _slower_with_threads(cell: Cell, best: Cell) -> Iterator[str]:

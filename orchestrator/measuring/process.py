@@ -30,7 +30,9 @@ OUTPUT_TAIL = 4000
 class WorkerProcess:
     """Every request returns its reply or raises `CellFailure`. After a fault, `alive` is false."""
 
-    def __init__(self, job: Job, environment: Mapping[str, str], arena: int) -> None:
+    def __init__(
+        self, job: Job, environment: Mapping[str, str], arena: int, program: str | None = None
+    ) -> None:
         self.memory_limit: float = inf
         self._channel, theirs = Pipe()
         # What a backend prints reaches neither the terminal nor the channel.
@@ -38,7 +40,7 @@ class WorkerProcess:
         descriptors = (theirs.fileno(), arena)
         with theirs, linux.fixed_addresses():
             self._process = subprocess.Popen(
-                python("-P", "runners.worker", *descriptors, os.getpid()),
+                python("-P", "runners.worker", *descriptors, os.getpid(), program=program),
                 env=environment,
                 stdin=subprocess.DEVNULL,
                 stdout=self._output,

@@ -7,7 +7,7 @@ from typing import Any
 
 from orchestrator.measuring import verdicts
 from orchestrator.measuring.cell import Cell
-from orchestrator.measuring.flags import flags, is_implausible
+from orchestrator.measuring.flags import decided_by_python, flags, is_implausible
 from orchestrator.measuring.stages import Outcome
 
 Row = dict[str, Any]
@@ -32,7 +32,10 @@ def result_rows(outcome: Outcome, baseline: str) -> Iterator[Row]:
                 row |= _comparison(cell, bases.get(cell.lane))
             else:
                 row["pct_of_limit"] = None
-            row["flags"] = "\n".join(flags(cell, limits.get(cell.lane), timed)) or None
+            found = list(flags(cell, limits.get(cell.lane), timed))
+            if row.get("verdict"):
+                found += decided_by_python(cell, bases[cell.lane])
+            row["flags"] = "\n".join(found) or None
             failed = (limit for limit in outcome.limits if limit.lane == cell.lane and not limit.ok)
             row["detail"] = next((f"no limit: {limit.detail}" for limit in failed), None)
         if cell.observations.temp_bytes is not None:

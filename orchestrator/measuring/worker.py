@@ -1,8 +1,10 @@
 """One worker, which gets a new process whenever a fault ends the old one."""
 
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
+from orchestrator.config.suite import Backend
 from orchestrator.measuring.environment import thread_variables, worker_environment
 from orchestrator.measuring.process import WorkerProcess
 from runners.worker.protocol import CellFailure, Job, Load, Loaded, Release, Reply, Request
@@ -20,11 +22,11 @@ HOARD_BYTES = 1 << 30
 
 class Worker:
     def __init__(
-        self, name: str, job: Job, own: Mapping[str, str], arena: int, timeout: float
+        self, backend: Backend, job: Job, own: Mapping[str, str], arena: int, timeout: float
     ) -> None:
-        self.name, self.job = name, job
+        self.name, self.job, self._backend = backend.name, job, backend
         self.loaded: Loaded | None = None
-        self.broken: CellFailure | None = None
+        self.broken = CellFailure("skipped", backend.skipped) if backend.skipped else None
         """Why the backend cannot be loaded. That is not tried twice."""
         self.threads_used: int | None = None
         self._own, self._arena, self._timeout = own, arena, timeout
@@ -37,8 +39,12 @@ class Worker:
         if self._process:
             self._process.close_if_dead()
         if self.broken is None and not (self._process and self._process.alive):
-            environment = worker_environment(len(self.job.cpus), self._own)
-            self._process = WorkerProcess(self.job, environment, self._arena)
+            program = self._backend.python
+            environment = worker_environment(len(self.job.cpus), self._own, bool(program))
+            try:
+                self._process = WorkerProcess(self.job, environment, self._arena, program)
+            except OSError as error:
+                self._break(CellFailure("error", f"{Path(program or '').name}: {error.strerror}"))
             self._ready = False
 
     def load(self) -> None:
@@ -51,9 +57,13 @@ class Worker:
             self.loaded = self._process.request(Load(), timeout)
             self._ready, self._settled_memory = True, None
         except CellFailure as failure:
-            status = "error" if failure.status == "unsupported" else failure.status
-            self.broken = CellFailure(status, f"could not be loaded: {failure.detail}")
-            self.close()
+            self._break(failure)
+
+    def _break(self, failure: CellFailure) -> None:
+        status = "error" if failure.status == "unsupported" else failure.status
+        detail = f"could not be loaded: {failure.detail}"
+        self.broken = CellFailure("skipped" if self._backend.optional else status, detail)
+        self.close()
 
     def allow(self, temporaries: int, room: int) -> None:
         """Sets how much the worker may grow during the next case."""
@@ -88,7 +98,9 @@ class Worker:
             "threads": len(self.job.cpus),
             "threads_used": self.threads_used,
             "cpus": list(self.loaded.cpus) if self.loaded else [],
-            "env": thread_variables(len(self.job.cpus), self._own),
+            "env": thread_variables(len(self.job.cpus), self._own) | self._backend.env,
+            "versions": (self.loaded.versions if self.loaded else {}) | self._backend.versions,
+            "digest": self.loaded and self.loaded.digest,
         }
 
     def kill(self) -> None:

@@ -38,7 +38,7 @@ class Workers:
         self._arena = linux.memory_file("operands")
         # Pages lie on the NUMA node that touches them first, which is where the lanes begin.
         home = tuple(cpu.id for cpu in machine.topology.nodes()[0])[: machine.topology.usable]
-        self.referee = self._add("referee", Job("referee", home, seed=suite.seed), {})
+        self.referee = self._add(Backend("referee", ""), Job("referee", home, seed=suite.seed), {})
 
     def __enter__(self) -> Self:
         try:
@@ -66,7 +66,7 @@ class Workers:
             if backend.use in BUILT_IN_DEVICES:
                 self._enter(backend, BUILT_IN_DEVICES[backend.use], backend.use == "triton")
             else:
-                firsts[backend.name] = self._add(backend.name, *self._job(backend, home))
+                firsts[backend.name] = self._add(backend, *self._job(backend, home))
                 firsts[backend.name].start()
         for backend in self.suite.backends:
             if first := firsts.get(backend.name):
@@ -100,10 +100,12 @@ class Workers:
             worker = None
             if interpreted or not lane.skipped:
                 job, own = self._job(backend, lane, interpreted)
-                worker = first if first and first.job == job else self._add(backend.name, job, own)
+                worker = first if first and first.job == job else self._add(backend, job, own)
                 worker.start()
                 if self.timed and lane not in self.limits:
-                    self.limits[lane] = self._add(LIMIT, replace(job, role="limit", use=""), {})
+                    self.limits[lane] = self._add(
+                        Backend(LIMIT, ""), replace(job, role="limit", use=""), {}
+                    )
                     self.limits[lane].start()
             self.assignments.append(Assignment(backend.name, lane, worker))
 
@@ -114,7 +116,7 @@ class Workers:
             "backend",
             lane.cpus,
             device=lane.device,
-            use=backend.use,
+            use=backend.loads,
             timed=self.timed,
             interpreted=interpreted,
             cold=self.timed and lane.cache == "cold",
@@ -124,8 +126,8 @@ class Workers:
         )
         return job, backend.env | ({"TRITON_INTERPRET": "1"} if self._interpreting else {})
 
-    def _add(self, name: str, job: Job, own: Mapping[str, str]) -> Worker:
-        self._all.append(Worker(name, job, own, self._arena, self.suite.timeout))
+    def _add(self, backend: Backend, job: Job, own: Mapping[str, str]) -> Worker:
+        self._all.append(Worker(backend, job, own, self._arena, self.suite.timeout))
         return self._all[-1]
 
     def timed_workers(self) -> Iterator[Worker]:

@@ -6,6 +6,7 @@ import polars as pl
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from orchestrator.report import svg, units
+from orchestrator.report.backends import backends_table
 from orchestrator.report.case_charts import limit_chart, ratio_chart, speedup_chart
 from orchestrator.report.cells import labelled
 from orchestrator.report.contrast import Contrast, Table, between_settings
@@ -43,6 +44,7 @@ def render(run: Run, comparison: Contrast | None) -> str:
             problems=problems(run, cells),
             headlines=headlines(cells),
             contrast=contrast,
+            backends=backends_table(run),
             regions=_regions(cells),
             table=table_data(run, cells),
             **charts,

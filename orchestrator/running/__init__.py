@@ -3,6 +3,7 @@
 from datetime import UTC, datetime
 from pathlib import Path
 
+from orchestrator.building import built
 from orchestrator.config.suite import Suite
 from orchestrator.machine import Machine
 from orchestrator.results import Run, RunError, save
@@ -34,6 +35,7 @@ def run_suite(
         from orchestrator.running import slurm
 
         slurm.parse(slurm_spec)
+    suite = built(suite)
     directory = run_directory(suite.name, output, resume)
     with locked(directory):
         journal = Journal(directory, suite)

@@ -30,7 +30,7 @@ def assemble(suite: Suite, journal: Journal, command: list[str], started: str) -
         machines[label] = record["description"]
         libraries |= record["versions"]
         for worker in record["workers"]:
-            slot = (label, worker["backend"], worker["device"], worker["threads"])
+            slot = (label, worker["backend"], worker["device"], worker["threads"], worker["digest"])
             if (worker["threads_used"] or 0) >= (workers.get(slot, worker)["threads_used"] or 0):
                 workers[slot] = {"machine": label} | worker
     meta = {
@@ -73,7 +73,15 @@ def _operand_text(operand: Operand) -> str:
 
 def _resolved(suite: Suite) -> dict[str, Any]:
     """Files appear by name alone, since runs get published."""
-    backends = [asdict(backend) | {"use": Path(backend.use).name} for backend in suite.backends]
+    backends = [
+        {"name": each.name, "use": Path(each.use).name, "env": each.env}
+        | {
+            key: value
+            for key in ("build", "features", "rustflags")
+            if (value := getattr(each, key))
+        }
+        for each in suite.backends
+    ]
     return vars(suite) | {"backends": backends, "cases": list(map(_resolved_case, suite.cases))}
 
 

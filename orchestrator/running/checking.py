@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Callable
 
+from orchestrator.building import built
 from orchestrator.config.suite import Suite
 from orchestrator.machine import Machine
 from orchestrator.measuring.progress import CaseProgress
@@ -18,7 +19,7 @@ def check_suite(suite: Suite, say: Callable[[str], None]) -> bool:
     """Says what failed, what was skipped or shrunk, and the totals. True if nothing failed."""
     tallies: dict[str, Counter[str]] = defaultdict(Counter)
     remarks: dict[str, dict[str, None]] = defaultdict(dict)
-    failures = []
+    failures, suite = [], built(suite)
     with CaseProgress(suite.cases) as progress, Workers(suite, Machine.here(), False) as workers:
         outcomes = [(case, run_case(case, workers, progress.tick)) for case in progress]
     for case, outcome in outcomes:

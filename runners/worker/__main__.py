@@ -47,7 +47,8 @@ def _take_role(job: Job, pages: Pages) -> Callable[[Request[Any]], object]:
     gc.disable()  # importing torch makes many objects and no garbage
     import torch
 
-    from runners.worker.checking.referee import Referee
+    if job.role == "referee":  # it alone needs NumPy, which a backend's own Python may lack
+        from runners.worker.checking.referee import Referee
     from runners.worker.roles import BackendRole, LimitRole
 
     gc.freeze()

@@ -4,9 +4,11 @@ import inspect
 from contextlib import suppress
 from functools import partial
 from types import ModuleType
+from typing import Any
 
 import torch
 
+from runners.kernels.binding import bound_call
 from runners.kernels.tensors import torch_dtype
 from runners.ops import OPS
 from runners.worker.arena import Pages, arena_bytes, target_name
@@ -44,7 +46,7 @@ class Binding:
         self._returns = self._case.allocate and not op.in_place
         if self._returns:
             del named[op.target]
-            with suppress(ValueError):  # compiled functions may have no signature
+            with suppress(ValueError, TypeError):  # compiled functions may have no signature
                 out = inspect.signature(function).parameters.get(op.target)
                 if out and out.default is out.empty:
                     raise CellFailure(
@@ -56,7 +58,7 @@ class Binding:
             call: Work = found[0]
             self._returns, self._direct = found[1], True
             return call
-        return partial(function, *by_position, **named)
+        return bound_call(function, by_position, named)
 
     def _region(self, backend: ModuleType, device: str) -> Work:
         from runners.worker import regions
@@ -64,8 +66,8 @@ class Binding:
         self._operands.upload()
         fn, args = self._operands.arguments.values()
         function = regions.load(fn, torch_dtype(self._case.dtype), device)
-        bound = regions.bind(function, args, backend, self._case.allocate)
-        if isinstance(bound, regions.Lowered):
+        bound: Any = regions.bind(function, args, backend, self._case.allocate)
+        if not hasattr(backend, "region"):
             if not bound.launches:
                 raise CellFailure("unsupported", "the function calls none of the backend's ops")
             self.temp_bytes = bound.plan.temp_bytes

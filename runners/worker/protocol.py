@@ -47,6 +47,10 @@ class Loaded(NamedTuple):
     cpus: tuple[int, ...]
     uses_triton: bool = False
     compiles: bool = False
+    native: bool = False
+    """Whether its calls are looped outside Python."""
+    versions: dict[str, str] = {}  # noqa: RUF012 (never changed)
+    digest: str | None = None
     simd: str | None = None
     crate: str | None = None
     """From the referee: the extension's SIMD level, and its version of strided-kernel."""

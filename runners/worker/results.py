@@ -6,7 +6,6 @@ from collections.abc import Collection, Sequence
 from functools import cache
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -38,7 +37,8 @@ def exported(case: Case, pages: Pages, tensors: Sequence[Tensor]) -> list[Tensor
 
 
 def bytes_of(tensor: Tensor) -> bytes:
-    return tensor.cpu().resolve_conj().resolve_neg().flatten().view(torch.uint8).numpy().tobytes()
+    plain = tensor.cpu().resolve_conj().resolve_neg().contiguous()
+    return ctypes.string_at(plain.data_ptr(), plain.nbytes)
 
 
 class Returned:
@@ -51,8 +51,8 @@ class Returned:
     @property
     def tensors(self) -> list[Tensor]:
         held = self.held
-        if isinstance(held, np.ndarray | np.generic):
-            held = torch.from_numpy(np.asarray(held))
+        if hasattr(held, "__array_interface__"):  # NumPy's
+            held = torch.as_tensor(held)
         return list(tensors_in(held))
 
     @property
@@ -168,4 +168,4 @@ class DeviceMemory:
 
 
 def _filled(content: bytes, dtype: torch.dtype) -> Tensor:
-    return torch.from_numpy(np.frombuffer(content, np.uint8).copy()).view(dtype)
+    return torch.tensor(list(content), dtype=torch.uint8).view(dtype)

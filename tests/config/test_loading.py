@@ -8,7 +8,6 @@ from pathlib import Path
 import pytest
 
 from orchestrator.config import ConfigError, json_schema, limits, load_suite
-from orchestrator.config.suite import Backend
 
 MUL = "op: mul, lhs: [4], rhs: [4]"
 CASES = f"cases: [{{name: a, {MUL}}}]"
@@ -87,7 +86,7 @@ def test_every_problem_is_told_at_once_in_line_order(problems):
         ("backends: [torch, torch]", "a second backend named 'torch'"),
         ("backends: [{name: 'a,b', use: torch}]", "a name with a comma"),
         ("backends: [{name: a, use: gone.py}]", "backends[0].use: there is no file"),
-        ("backends: [{name: a, use: my kernels}]", "is not a .py file"),
+        ("backends: [{name: a, use: my kernels}]", "is not a .py, .rs or .so file"),
         ("backends: [{name: a, uses: torch}]\nbaseline: a", "did you mean 'use'?"),
         ("backends: [{name: torch, env: {A: [1]}}]", "backends[0].env.A: expected text"),
         ("backends: [{name: torch, env: {A=1: x}}]", "backends[0].env.A=1: write a variable"),
@@ -201,7 +200,8 @@ def test_options_replace_settings(load, tmp_path):
         cases: [{{name: a, dtypes: [bf16], {MUL}}}]
         """
     suite = load(text, backends="mine,torch", threads="1, 4,max", dtypes="f64,c64", devices="cpu")
-    assert suite.backends == (Backend("mine", f"{tmp_path}/mine.py"), Backend("torch", "torch"))
+    uses = [(backend.name, backend.use) for backend in suite.backends]
+    assert uses == [("mine", f"{tmp_path}/mine.py"), ("torch", "torch")]
     assert (suite.baseline, suite.threads, suite.devices) == ("torch", (1, 4, "max"), ("cpu",))
     assert [case.dtype for case in suite.cases] == ["f64", "c64"]
     suite = load(text, backends="torch-compile,mine", runs=3, warmups=0)

@@ -4,17 +4,18 @@ from collections import Counter
 from dataclasses import replace
 from math import exp
 from random import Random
+from types import SimpleNamespace
 
 import pytest
 
 from orchestrator.measuring import rounds, verdicts
 from orchestrator.measuring.cell import Cell
-from orchestrator.measuring.flags import flags
+from orchestrator.measuring.flags import decided_by_python, flags
 from orchestrator.measuring.rows import result_rows
 from orchestrator.measuring.stages import Outcome
 from orchestrator.measuring.verdicts import Estimate
 from orchestrator.planning import Lane
-from runners.worker.protocol import Accounts, CellFailure, Observations, Slice
+from runners.worker.protocol import Accounts, CellFailure, Loaded, Observations, Slice
 
 
 class Script:
@@ -158,3 +159,10 @@ def test_a_time_far_beyond_the_limit_is_compared_with_nothing(baseline, speedups
         None,
         None,
     )
+
+
+@pytest.mark.parametrize(("python_ms", "flagged"), [(0.0007, True), (0.002, False)])
+def test_a_native_win_is_flagged_where_pythons_cost_decides_it(python_ms, flagged):
+    native = replace(timed(0.0003), worker=SimpleNamespace(loaded=Loaded((), (), native=True)))
+    found = list(decided_by_python(native, timed(python_ms)))
+    assert [flag.startswith("`slower` if both") for flag in found] == [True] * flagged

@@ -1,12 +1,12 @@
 """A graph as calls of one backend, on planned buffers."""
 
 from collections.abc import Callable, Sequence
-from functools import partial
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, UntypedStorage
 
+from runners.kernels.binding import bound_call
 from runners.kernels.calls import Call
 from runners.kernels.dispatch import Kernels
 from runners.kernels.regions.errors import ELSEWHERE
@@ -43,6 +43,10 @@ class Lowered:
         else:
             self.plan = plan_slots(graph, graph.steps)
             self.launches = [_launch(work, backend) for work in works]
+        if allocate and not all(callable(each.function) for each in self.launches):
+            raise NotImplementedError(
+                "a native backend is bound to its memory, and cannot allocate"
+            )
         self._graph, self._allocates, self._device = graph, allocate, args[0].device
         self._constants = {
             storage: tensor.new_empty(0, dtype=torch.uint8).set_(tensor.untyped_storage())
@@ -95,7 +99,7 @@ class Lowered:
             return view
 
         self._calls = [
-            partial(function, *with_tensors(args, placed), **with_tensors(named, placed))
+            bound_call(function, with_tensors(args, placed), with_tensors(named, placed))
             for function, args, named in self.launches
         ]
         self._result = with_tensors(self._graph.result, placed)

@@ -13,6 +13,10 @@ def load_backend(use: str) -> ModuleType:
     path = Path(use)
     if not path.is_absolute():
         return importlib.import_module(BUILT_IN.get(use, use))
+    if path.suffix == ".so":
+        from runners.worker.backends.native import Library
+
+        return Library(path)
     # Under a name of our own, a file called `numpy.py` or `triton.py` hides no library.
     spec = importlib.util.spec_from_file_location(f"stridebench_backend_{path.stem}", path)
     if spec is None or spec.loader is None:

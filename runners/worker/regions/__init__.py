@@ -1,28 +1,29 @@
-"""Regions: a user's own PyTorch function as a benchmark case."""
+"""Regions: a user's own PyTorch function as a benchmark case.
+
+Tracing is imported late, since a backend's own Python may lack the NumPy that it needs.
+"""
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
 
 from runners.kernels.regions.errors import RegionError, summary
-from runners.kernels.regions.graph import trace
-from runners.kernels.regions.lowering import Lowered
-from runners.kernels.regions.slots import plan_slots
 from runners.kernels.storage import storage_of
 from runners.worker.regions.loading import load
-from runners.worker.traffic import Traffic
-from runners.worker.traffic.recording import record
 
-__all__ = ["Account", "Lowered", "RegionError", "account", "bind", "load"]
+if TYPE_CHECKING:
+    from runners.worker.traffic import Traffic
+
+__all__ = ["Account", "RegionError", "account", "bind", "load"]
 
 
 @dataclass(frozen=True)
 class Account:
-    traffic: Traffic
+    traffic: "Traffic"
     naive_bytes: int
     unfused_bytes: int
     temp_bytes: int | None
@@ -38,6 +39,10 @@ class Account:
 
 def account(fn: Callable[..., Any], args: Sequence[Tensor]) -> Account:
     """What `fn(*args)` moves and changes. The arguments are left as they were."""
+    from runners.kernels.regions.graph import trace
+    from runners.kernels.regions.slots import plan_slots
+    from runners.worker.traffic.recording import record
+
     random_state = torch.get_rng_state()
     try:
         recording = record(fn, args)
@@ -77,4 +82,7 @@ def bind(
     if hasattr(backend, "region"):
         whole: Callable[..., Any] = backend.region(fn)
         return whole
+    from runners.kernels.regions.graph import trace
+    from runners.kernels.regions.lowering import Lowered
+
     return Lowered(trace(fn, args), args, backend, allocate)

@@ -5,9 +5,10 @@ from typing import Any
 
 import torch
 
-from runners.worker import protocol
+from runners.worker import identity, protocol
 from runners.worker.backends import DEFAULT_DEVICES
 from runners.worker.backends.loading import load_backend
+from runners.worker.backends.native import Library
 from runners.worker.binding import Binding
 from runners.worker.protocol import Called, CellFailure, Fill, Loaded, Request
 from runners.worker.roles.timed import TimedRole
@@ -42,7 +43,17 @@ class BackendRole(TimedRole):
         uses_triton = "triton" in sys.modules
         if self._job.timed and uses_triton and sys.modules["triton"].knobs.runtime.interpret:
             raise CellFailure("skipped", "TRITON_INTERPRET is set; unset it, or use `check`")
-        return Loaded(devices, cpus, uses_triton, getattr(self._module, "COMPILES", uses_triton))
+        compiles = getattr(self._module, "COMPILES", uses_triton)
+        native = isinstance(self._module, Library)
+        versions = {} if native else self._versions()
+        digest = identity.backend_digest(self._job.use, sys.path)
+        return Loaded(devices, cpus, uses_triton, compiles, native, versions, digest)
+
+    def _versions(self) -> dict[str, str]:
+        """Of the libraries that it has imported, and any that it names in `VERSIONS`."""
+        imported = [name for name in identity.LIBRARIES if name in sys.modules]
+        own = {"torch": torch.__version__, **getattr(self._module, "VERSIONS", {})}
+        return identity.versions(sys.path, imported) | {str(k): str(v) for k, v in own.items()}
 
     def bind(self, request: protocol.Bind) -> None:
         try:

@@ -136,6 +136,7 @@ class CpuTimer:
 
     def _time(self, calls: int, counted: bool = False) -> float:
         call, clock, results = self._call, self._clock, self.prober.results
+        looped = getattr(call, "repeat", None)  # a native backend's own loop
         before, after = self.prober.around(calls, counted)
         before()
         if counted and self._flush:
@@ -144,9 +145,12 @@ class CpuTimer:
         faults, others = _page_faults(), repeat(None, calls - 1)
         start = clock()
         results.held = None  # freeing a result is part of its cost
-        for _ in others:
-            call()
-        results.held = call()
+        if looped:
+            looped(calls)
+        else:
+            for _ in others:
+                call()
+            results.held = call()
         ms = (clock() - start) * 1e3
         after()
         self._last_faults = _page_faults() - faults

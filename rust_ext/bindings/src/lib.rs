@@ -2,6 +2,7 @@
 
 mod dispatcher;
 mod kernel;
+mod native;
 mod peer;
 mod stream;
 mod tensor;
@@ -17,6 +18,7 @@ mod _native {
     use crate::{
         dispatcher::Dispatcher,
         kernel::{Kernel, compile},
+        native::Loop,
         peer::{peer_gather, peer_mul, peer_scatter},
         stream::Stream,
     };

@@ -1,0 +1,5 @@
+backends:
+  - torch
+  - {name: mine, use: libmine.so, build: make}
+threads: [1]
+dtypes: [f32]
