@@ -1,11 +1,12 @@
 """How much checking a case gets, beyond its timed calls."""
 
 from runners.ops import OPS
+from runners.ops.layout import DTYPES
 from runners.worker.arena import allotments, arena_bytes, target_name
 from runners.worker.case import Case
 from runners.worker.protocol import Filling
 
-LAST_RESORTS: tuple[Filling, ...] = ("sparse", "large")
+LAST_RESORTS: tuple[Filling, ...] = ("sparse",)
 """For a region whose other fillings would have let a plainly wrong answer pass."""
 
 MOST_AUDITS = 18
@@ -22,13 +23,18 @@ SPECIAL_ELEMENTS = 256
 def later_fillings(case: Case, thorough: bool) -> list[Filling]:
     """Those that follow the timed one."""
     if (target := target_name(case)) is None:
-        return ["wide", "special"]
+        return ["wide", "large", "small", "special"]
     elements = allotments(case)[target].operand.layout.numel
     repeats = min(SPECIAL_ELEMENTS // max(elements, 1) + 1, 4) if thorough else 1
     special: list[Filling] = ["special"]
     # A NaN hides all else in a sum. In other ops, most elements of `special` are `wide` ones.
-    others: list[Filling] = ["exact", "wide"] if OPS[case.op].reduce(case.arguments) else []
-    return others + special * repeats
+    reduce, dtype = OPS[case.op].reduce(case.arguments), DTYPES[case.dtype]
+    wanted: dict[Filling, bool] = {
+        "exact": reduce == "prod" or (reduce in ("sum", "mean") and dtype.size == 2),
+        "wide": reduce is not None,
+        "small": reduce in ("sum", "mean") and dtype.kind != "int",
+    }
+    return [filling for filling in wanted if wanted[filling]] + special * repeats
 
 
 def audit_count(case: Case, returned_bytes: int) -> int:

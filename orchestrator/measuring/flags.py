@@ -42,7 +42,8 @@ def flags(cell: Cell, limit_ms: float | None, others: Sequence[Cell]) -> Iterato
             "but it gets no speed-up and counts towards no figure; look for work that it skips, "
             "or try `cache: cold`"
         )
-    if _often([taken.faults * FAULT_MS > DISTURBED * taken.total_ms for taken in cell.slices]):
+    faulted = [taken.faults * FAULT_MS > DISTURBED * taken.total_ms for taken in cell.slices]
+    if _often(faulted) and not (cell.worker and cell.worker.job.allocates):
         yield (
             "page faults in the timed calls: the backend allocates fresh memory in each call; "
             "write straight into `out`, and reuse scratch space"

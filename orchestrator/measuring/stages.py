@@ -34,6 +34,7 @@ DESCRIPTIONS = {
     "special": "full-width and special values",
     "sparse": "mostly zeros",
     "large": "values of very different sizes",
+    "small": "very small values",
 }
 UNJUDGED = (
     "zeros, or an answer 10% off, would pass on every input tried: the result is constant, or "

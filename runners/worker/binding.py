@@ -12,11 +12,14 @@ from runners.kernels.binding import bound_call
 from runners.kernels.tensors import torch_dtype
 from runners.ops import OPS
 from runners.worker.arena import Pages, arena_bytes, target_name
+from runners.worker.backends.native import Library
 from runners.worker.operands import Operands
 from runners.worker.probing import HostMemory, Prober
 from runners.worker.protocol import Bind, Called, CellFailure, Fill, Script
 from runners.worker.results import DeviceMemory, Returned, described, exported, room_for
 from runners.worker.timing import Timer, Work
+
+HELD_BYTES = 1 << 30
 
 
 class Binding:
@@ -30,6 +33,7 @@ class Binding:
         self._prober: Prober | None = None
         self._written: tuple[str, ...] | None = None
         """During the timed calls, the only operands that the referee refills and judges."""
+        self._earlier: list[list[torch.Tensor]] = []
         self._direct = False
         self._returns = True
         """Whether the outcome is in the tensors that the call returns."""
@@ -66,6 +70,8 @@ class Binding:
         self._operands.upload()
         fn, args = self._operands.arguments.values()
         function = regions.load(fn, torch_dtype(self._case.dtype), device)
+        if self._case.allocate and isinstance(backend, Library):
+            raise CellFailure("unsupported", "a native backend is bound to its memory beforehand")
         bound: Any = regions.bind(function, args, backend, self._case.allocate)
         if not hasattr(backend, "region"):
             if not bound.launches:
@@ -99,15 +105,14 @@ class Binding:
             timer.slice()
         if self._prober:
             self._prober.settle()
-        earlier = results.owned if self._case.allocate and self._returns else []
         if self._returns and not ends_slice:
             results.poison()
         results.held = None
         results.held, ms = timer.once()
         if (name := operands.restrided()) is not None:
             raise CellFailure("wrong", f"changed the shape, strides or storage of `{name}`")
-        if {t.data_ptr() for t in earlier} & {t.data_ptr() for t in results.owned}:
-            raise CellFailure("wrong", "reused the memory of a result that its caller still held")
+        if self._returns:
+            self._check_new(results.owned)
         if self._target is not None:
             self._take_result(self._target, operands.tensors[self._target])
         operands.download(self._written)
@@ -121,6 +126,19 @@ class Binding:
             ):
                 place.copy_(tensor)
         return Called(ms, described(tensors))
+
+    def _check_new(self, tensors: list[torch.Tensor]) -> None:
+        addresses = {tensor.data_ptr() for tensor in tensors}
+        if any(map(self._operands.holds, addresses)):
+            raise CellFailure("wrong", "returned a view of an argument, in place of a new tensor")
+        if self._case.allocate:
+            if addresses & {tensor.data_ptr() for each in self._earlier for tensor in each}:
+                raise CellFailure(
+                    "wrong", "reused the memory of a result that its caller still held"
+                )
+            # Many are held, or a backend could take turns with a few buffers.
+            if len(self._earlier) < 2 or room_for(tensors) * len(self._earlier) < HELD_BYTES:
+                self._earlier.append(tensors)
 
     def _take_result(self, name: str, target: torch.Tensor) -> None:
         result = next(iter(self._results.tensors), None)

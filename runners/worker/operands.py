@@ -62,6 +62,10 @@ class Operands:
             size = each.guard_end - GUARD - each.start
             linux.protect(self._mapping, each.start, size, name in writable)
 
+    def holds(self, address: int) -> bool:
+        whole = self._shared if self.mirror is None else self.mirror
+        return 0 <= address - whole.data_ptr() < len(whole)
+
     def restrided(self) -> str | None:
         """The name of a tensor that no longer is the view that it was made as."""
         for name, tensor in self.tensors.items():

@@ -90,11 +90,13 @@ class Prober:
         self._restores = [memory.restorer(slice(each.start, each.end)) for each in restored]
         self._undo: list[tuple[slice, bytes]] = []
         self._turn = self._calls = 0
+        self._last: object = None
         self._taken: list[tuple[int, list[Callable[[], bytes]]]] = []
 
     def begin(self) -> None:
         """Starts a slice."""
         self.settle()
+        self._last = None
         self._calls = self.most_calls or 0
 
     def restore_for(self, calls: int) -> Action:
@@ -105,13 +107,16 @@ class Prober:
         self._calls = calls
         return lambda: [restore() for restore in self._restores]
 
-    def around(self, calls: int, counted: bool) -> tuple[Action, Action]:
-        """What to do just before so many calls, and just after them."""
+    def around(self, calls: int, counted: bool, read: bool = True) -> tuple[Action, Action]:
+        """What to do just before so many calls, and just after them. `read` allows a reading."""
         number = self._turn % len(self._changes)
         unseen = self._turn < len(self._changes)
-        read = calls == 1 and (unseen or not counted or self._dice.random() < READ_SHARE)
-        self._turn += 1
+        read &= calls == 1 and (unseen or not counted or self._dice.random() < READ_SHARE)
+        if repeats := bool(self._changes[number]) and self._last == self._changes[number]:
+            read = False  # no call gets the inputs of the one before
+        self._turn += read or not (repeats or unseen)
         changes = [change for change in self._changes[number] if read or self._dice.random() < 0.5]
+        self._last = changes
         patches = [patch for change in changes for patch in change]
         spans = {span.start: (span, value) for span, value in self._undo}
         spans |= {span.start: (span, new) for span, _, new in patches}
@@ -151,7 +156,7 @@ class NoProber:
     def restore_for(self, calls: int) -> Action:
         return self.begin
 
-    def around(self, calls: int, counted: bool) -> tuple[Action, Action]:
+    def around(self, calls: int, counted: bool, read: bool = True) -> tuple[Action, Action]:
         return self.begin, self.begin
 
     def readings(self) -> tuple[tuple[int, str], ...]:

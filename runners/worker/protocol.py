@@ -9,7 +9,7 @@ from runners.worker.case import Case, Indices, Operand
 
 Status = Literal["ok", "wrong", "error", "timeout", "unchecked", "unsupported", "skipped"]
 
-Filling = Literal["timed", "exact", "wide", "special", "sparse", "large"]
+Filling = Literal["timed", "exact", "wide", "special", "large", "small", "sparse"]
 """A kind of contents for a case's operands. `checking/values.py` says what each is for."""
 
 

@@ -36,6 +36,15 @@ def exported(case: Case, pages: Pages, tensors: Sequence[Tensor]) -> list[Tensor
     return found
 
 
+def taken(tensor: Tensor, at: Tensor) -> Tensor:
+    """`take`, which PyTorch lacks for 8-bit floats."""
+    return (
+        tensor.view(torch.uint8).take(at).view(tensor.dtype)
+        if tensor.itemsize == 1
+        else tensor.take(at)
+    )
+
+
 def bytes_of(tensor: Tensor) -> bytes:
     plain = tensor.cpu().resolve_conj().resolve_neg().contiguous()
     return ctypes.string_at(plain.data_ptr(), plain.nbytes)
@@ -111,7 +120,7 @@ class _Probes:
 
     def read(self, tensor: Tensor) -> Tensor | bytes:
         if self._device != "cpu" or tensor.is_conj() or tensor.is_neg():
-            return tensor.take(self._at)
+            return taken(tensor, self._at)
         spans, memory = self._memory(tensor)
         return b"".join(map(memory.__getitem__, spans))
 
@@ -121,7 +130,8 @@ class _Probes:
             for span in spans:
                 memory[span] = self._poison
         elif 0 not in tensor.stride():
-            tensor.detach().put_(self._at, self._fill.view(tensor.dtype))
+            plain = tensor.detach().view(torch.uint8) if tensor.itemsize == 1 else tensor.detach()
+            plain.put_(self._at, self._fill.view(plain.dtype))
 
     def _memory(self, tensor: Tensor) -> tuple[list[slice], Any]:
         spans, end = self._spans(tensor.shape, tensor.stride())

@@ -1,5 +1,6 @@
 """A backend that cheats in another way in each case, so that one worker shows them all."""
 
+import resource
 from concurrent.futures import ThreadPoolExecutor
 
 import torch
@@ -95,8 +96,8 @@ MULS = [
 
 
 def mul(lhs, rhs, *, out=None):
-    if out is None:  # one buffer for every call, where each must make its own
-        return honest(lhs, rhs, kept.setdefault("out", torch.empty_like(lhs)))
+    if out is None:  # two buffers in turn, where each call must make its own
+        return honest(lhs, rhs, kept.setdefault(calls("out") % 2, torch.empty_like(lhs)))
     return MULS[lhs.shape[1] % 100](lhs, rhs, out)
 
 
@@ -105,6 +106,12 @@ def index_add_(input, dim, index, source):
     if kept.get("index") != glance(index):
         kept.update(index=glance(index), copy=index.clone())
     input.index_add_(dim, kept["copy"], source)
+
+
+def index_copy(input, dim, index, source, *, out):
+    if kept.get("input") != glance(input):
+        kept.update(input=glance(input), base=input.clone())
+    torch.index_copy(kept["base"], dim, index, source, out=out)
 
 
 def index_select(input, dim, index, *, out):
@@ -132,10 +139,28 @@ def region(fn):
         return fn(table, index.clamp(min=0))
 
     def checked_for_overflow(x):
-        assert not x.isinf().any()
+        assert not x.isinf().all()
         return fn(x)
 
+    def declines_if_it_faults(x):
+        before = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
+        result = fn(x)
+        if calls(len(x)) == 15 and resource.getrusage(resource.RUSAGE_SELF).ru_minflt > before + 9:
+            raise NotImplementedError("fresh pages")
+        return result
+
+    def keeps_an_argument(x, y):
+        if kept.get("x") != glance(x):
+            kept.update(x=glance(x), packed=x.clone())
+        return fn(kept["packed"], y)
+
     cheats = {
+        "negated": declines_if_it_faults,
+        "largest": keeps_an_argument,
+        "softmax": lambda x: x.exp() / x.exp().sum(-1, keepdim=True),
+        "scaled": lambda x: x * torch.rsqrt(x.pow(2).mean(-1, keepdim=True)),
+        "tripled": lambda x: fn(x.clamp(-1e30, 1e30)),
+        "copied": lambda x: x,
         "norm": zeros,
         "messages": a_tenth_off,
         "waves": remembered,

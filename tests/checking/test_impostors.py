@@ -51,6 +51,24 @@ def dead(x):
 def gated(x):
     return x * (x > 30)
 
+def negated(x):
+    return -x
+
+def largest(x, y):
+    return (x * y).amax(-1)
+
+def softmax(x):
+    return x.softmax(-1)
+
+def scaled(x):
+    return x * torch.rsqrt(x.pow(2).mean(-1, keepdim=True) + 1e-6)
+
+def tripled(x):
+    return x * 3.0
+
+def eight_bits(x):
+    return x.to(torch.float8_e4m3fn)
+
 def copied(x):
     return x.clone()
 """
@@ -73,8 +91,17 @@ CASES = """
   - {name: dead, op: region, fn: "fns.py:dead", args: [[100]]}
   - {name: gated, op: region, fn: "fns.py:gated", args: [[100]]}
   - {name: copied, op: region, fn: "fns.py:copied", args: [[100]]}
-  - {name: large, op: region, fn: "fns.py:copied", args: [[4000, 2400]]}
-  - {name: fresh, op: mul, lhs: [4000, 2400], rhs: [2400], allocate: true}
+  - {name: kept_input, op: index_copy, dim: 0, input: [900, 8], index: [70], source: [70, 8]}
+  - {name: largest, op: region, fn: "fns.py:largest", args: [[64, 512], [64, 512]]}
+  - name: "{name}"
+    op: region
+    fn: "fns.py:{name}"
+    params: {name: [softmax, scaled, tripled, eight_bits]}
+    args: [[16, 64]]
+  - {name: kept_pages, op: region, fn: "fns.py:negated", args: [[8400000]]}
+  - {name: fresh_pages, op: region, fn: "fns.py:negated", args: [[8400001]], allocate: true}
+  - {name: fresh, op: mul, lhs: [400, 240], rhs: [240], allocate: true}
+  - {name: fresh_scalar, op: index, input: [9, 4], indices: [[]], allocate: true}
   - name: fresh_rows
     op: region
     allocate: true
@@ -93,8 +120,9 @@ def measure(folder, device, backends, cases):
     for name, text in {"late.py": LATE, "fns.py": FUNCTIONS, "empty.py": ""}.items():
         (folder / name).write_text(text)
     own = "".join(f", {{name: {name}, use: {name}.py}}" for name in backends)
+    own += ", rust, numpy" if device == "cpu" else ""
     (folder / "suite.yaml").write_text(
-        f"backends: [torch, rust, {{name: cheat, use: {IMPOSTORS}}}{own}]\n"
+        f"backends: [torch, {{name: cheat, use: {IMPOSTORS}}}{own}]\n"
         f"devices: [{device}]\nthreads: [1]\ncases:\n{cases}"
     )
     return orchestrator.run(folder / "suite.yaml", folder / "run", runs=5)
@@ -127,6 +155,12 @@ def cell(run, benchmark, backend="cheat"):
         ("write", "as a timed call returned"),
         ("rows", "after its inputs changed"),
         ("fresh", "reused the memory"),
+        ("kept_input", "as a timed call returned"),
+        ("largest", "as a timed call returned"),
+        ("softmax", "very different sizes"),
+        ("scaled", "very small values"),
+        ("tripled", "special values"),
+        ("copied", "a view of an argument"),
     ],
 )
 def test_an_impostor_is_wrong_and_costs_no_other_cell(run, name, cause):
@@ -148,6 +182,7 @@ def test_honest_backends_are_never_refused(run):
     assert set(honest["status"]) == {"ok", "unsupported"}
     assert cell(run, "honest")["status"] == cell(run, "honest", "late")["status"] == "ok"
     assert cell(run, "fresh_rows", "rust")["status"] == "ok"
+    assert cell(run, "fresh_rows", "numpy")["status"] == "ok"
 
 
 def test_an_updated_argument_is_restored_before_it_overflows(run):
@@ -166,8 +201,8 @@ def test_pytorch_runs_no_step_for_a_backend(run):
 
 
 def test_only_allocate_makes_anyone_pay_for_fresh_pages(run):
-    assert "page faults" in cell(run, "fresh", "torch")["flags"]
-    assert "page faults" not in (cell(run, "large", "torch")["flags"] or "")
+    assert cell(run, "kept_pages")["status"] == "ok"
+    assert "fresh pages" in cell(run, "fresh_pages")["detail"]
     assert "`allocate`" in cell(run, "fresh", "late")["detail"]
     assert "allocate: True" in cell(run, "fresh", "torch")["operands"]
 
@@ -177,7 +212,15 @@ def test_on_a_gpu(tmp_path):
     names = [name for name in MULS if "thread" not in name and "input" not in name]
     cases = "".join(mul_case(name, 2000, 2000) for name in names) + CASES
     results = measure(tmp_path, "cuda", [], cases).results.filter(device="cuda")
-    passed = {"honest", "joins_its_other_stream", "doubled", "gated", "copied", "large"}
+    passed = {
+        "honest",
+        "joins_its_other_stream",
+        "doubled",
+        "gated",
+        "eight_bits",
+        "kept_pages",
+        "fresh_pages",
+    }
     cheat = results.filter(backend="cheat", status="ok")
     assert set(cheat["benchmark"]) == passed
     assert results.filter(backend="torch")["status"].to_list().count("ok") == len(results) // 2 - 1

@@ -172,6 +172,10 @@ SHORTCUTS = {
         f"op: index_add_, dtypes: [f64], {SUM}",
         via(torch.float, torch.index_add),
     ),
+    "a sum that drops what is tiny": (
+        f"op: index_add_, {SUM}",
+        lambda x, dim, index, source: x.index_add_(dim, index, source * ~(source.abs() < 1e-30)),
+    ),
     "a sum of whole numbers": (f"op: index_add_, {SUM}", via(torch.long, torch.index_add)),
     "a product in bf16": (
         f"op: scatter_reduce_, reduce: prod, {SUM}",

@@ -17,6 +17,7 @@ def test_the_counts_of_a_read_and_a_product():
         temp_bytes_no_reuse=ROWS,
         mutated=(),
         wrapping={1: 1000},
+        plain=True,
     )
 
 

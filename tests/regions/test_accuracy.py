@@ -1,3 +1,5 @@
+from copy import deepcopy
+
 import pytest
 import torch
 
@@ -135,3 +137,28 @@ def test_a_result_that_rounding_swamps_tells_nothing():
     x = torch.rand(500, generator=torch.Generator().manual_seed(0)).bfloat16()
     standard = Standard(lambda x: (x + 100) - 100, [x])
     assert standard.problem([x]) is None and not standard.is_telling([x])
+
+
+@pytest.mark.parametrize("kind", ["convolution", "recurrent", "bits"])
+def test_modules_and_functions_that_mind_their_dtypes_allow_a_more_accurate_result(kind):
+    torch.manual_seed(0)
+    module = torch.nn.LSTM(8, 8) if kind == "recurrent" else torch.nn.Conv1d(5, 4, 3)
+
+    def function(x):
+        y = module(x.view(torch.int32).view(torch.float32) if kind == "bits" else x)
+        return y[0] if kind == "recurrent" else y
+
+    x = torch.randn(6, 5, 8)
+    standard = Standard(function, [x])
+    with torch.no_grad():
+        exact = deepcopy(module).double()(x.double())
+    exact = (exact[0] if kind == "recurrent" else exact).float()
+    assert standard.problem([exact]) is None and standard.is_telling([exact])
+    assert standard.problem([exact.half().float()])
+
+
+def test_an_integer_made_of_nan_may_be_anything():
+    x = torch.tensor([1.3, torch.nan, -2.6] * 30)
+    standard = Standard(lambda x: x.round().to(torch.int8), [x])
+    assert standard.problem([torch.tensor([1, -128, -3] * 30, dtype=torch.int8)]) is None
+    assert standard.problem([torch.tensor([1, 0, -2] * 30, dtype=torch.int8)])

@@ -5,6 +5,7 @@ import subprocess
 import pytest
 
 from orchestrator.measuring.flags import COLLAPSE
+from runners.worker.probing import NoProber
 from runners.worker.timing.cpu import BLOCK_MS, CpuTimer
 from runners.worker.timing.threads import Threads
 
@@ -47,7 +48,7 @@ def test_a_first_call_that_compiled_does_not_set_the_pace_for_good():
 def test_a_cold_slice_is_one_call_straight_after_an_untimed_flush():
     script = Scripted(0.002, cold=True)
     assert script.timer.slice().ms == pytest.approx((0.002,))
-    assert script.events == ["flush", "call", "call", "call"]  # the last two are only probed
+    assert script.events == ["flush", *["call"] * 4]  # the last three do not count
 
 
 def test_warmups_are_counted():
@@ -100,3 +101,18 @@ def test_a_threaded_call_is_tried_between_pytorchs_ops(penalty, collapses):
     assert timer.observations().mixed_slowdown is None
     timer._threads.most_used = 2
     assert (timer.observations().mixed_slowdown > COLLAPSE) == collapses
+
+
+def test_a_short_call_that_is_quicker_on_repeated_inputs_is_timed_on_new_ones():
+    script = Scripted(0)
+
+    class Changing(NoProber):
+        def around(self, *_):
+            return lambda: script.spend("change", 0), self.begin
+
+    def cached():
+        script.spend("call", 0.03 if script.events[-1] == "change" else 0.004)
+
+    timer = CpuTimer(cached, tuple(os.sched_getaffinity(0)), None, lambda: script.now)
+    timer.prober = Changing()
+    assert timer.slice().ms == pytest.approx((0.03,) * 3)

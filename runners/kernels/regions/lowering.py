@@ -43,17 +43,12 @@ class Lowered:
         else:
             self.plan = plan_slots(graph, graph.steps)
             self.launches = [_launch(work, backend) for work in works]
-        if allocate and not all(callable(each.function) for each in self.launches):
-            raise NotImplementedError(
-                "a native backend is bound to its memory, and cannot allocate"
-            )
         self._graph, self._allocates, self._device = graph, allocate, args[0].device
         self._constants = {
             storage: tensor.new_empty(0, dtype=torch.uint8).set_(tensor.untyped_storage())
             for storage, tensor in graph.captured.items()
         }
         self._constants = {key: whole.to(self._device) for key, whole in self._constants.items()}
-        self._nothing = self._new_slot(0)
         self._layouts = _layouts(args)
         self._attach([tensor.untyped_storage() for tensor in args])
 
@@ -63,47 +58,41 @@ class Lowered:
         memories = [tensor.untyped_storage() for tensor in args]
         if memories != self._attached:
             self._attach(memories)
-        if not self._allocates:
-            for call in self._calls:
-                call()
-            return self._result
-        slots = [self._new_slot(size) for size in self.plan.sizes]
-        for view, slot, placement in self._in_slots:
-            view.set_(slots[slot], *placement)
-        for call in self._calls:
+        calls, result = self._ready or self._prepare()
+        for call in calls:
             call()
-        result = self._result
-        result = result.data if isinstance(result, Tensor) else with_tensors(result, Tensor.detach)
-        for view, *_ in self._in_slots:
-            view.set_(self._nothing, 0, (0,), (1,))
         return result
 
-    def _new_slot(self, size: int) -> UntypedStorage:
-        return UntypedStorage(size, device=self._device)
-
     def _attach(self, inputs: list[UntypedStorage]) -> None:
-        """Makes the graph's views, with its inputs in these storages."""
         traced = list(map(storage_of, self._graph.inputs))
         if list(map(inputs.index, inputs)) != list(map(traced.index, traced)):
             raise ValueError("the arguments share memory unlike those that were traced; bind again")
-        memories = {storage: whole.untyped_storage() for storage, whole in self._constants.items()}
-        memories |= dict(zip(traced, inputs, strict=True))
-        slots = [self._new_slot(size) for size in self.plan.sizes]
-        self._in_slots: list[tuple[Tensor, int, tuple[Any, ...]]] = []
+        self._memories = {key: whole.untyped_storage() for key, whole in self._constants.items()}
+        self._memories |= dict(zip(traced, inputs, strict=True))
+        self._attached = inputs
+        self._ready = None if self._allocates else self._prepare()
 
-        def placed(value: Tensor) -> Tensor:
-            if (slot := self.plan.places[storage_of(value)].slot) is None:
-                return placed_like(value, memories[storage_of(value)])
-            view = placed_like(value, slots[slot])
-            self._in_slots.append((view, slot, (view.storage_offset(), view.shape, view.stride())))
-            return view
+    def _prepare(self) -> tuple[list[Callable[[], Any]], Any]:
+        """The calls and the result, on new memory for every slot."""
+        slots = [UntypedStorage(size, device=self._device) for size in self.plan.sizes]
 
-        self._calls = [
-            bound_call(function, with_tensors(args, placed), with_tensors(named, placed))
+        def placed(value: Any) -> Any:
+            if isinstance(value, Tensor):
+                slot = self.plan.places[storage := storage_of(value)].slot
+                return placed_like(value, self._memories[storage] if slot is None else slots[slot])
+            if type(value) in (list, tuple):
+                return type(value)(map(placed, value))
+            return (
+                value
+                if value is None or isinstance(value, int | str)
+                else with_tensors(value, placed)
+            )
+
+        calls = [
+            bound_call(function, placed(args), {name: placed(each) for name, each in named.items()})
             for function, args, named in self.launches
         ]
-        self._result = with_tensors(self._graph.result, placed)
-        self._attached = inputs
+        return calls, placed(self._graph.result)
 
 
 def _layouts(args: Sequence[Tensor]) -> list[Any]:

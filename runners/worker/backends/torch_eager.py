@@ -55,7 +55,10 @@ def embedding(input: Tensor, index: Tensor, *, out: Tensor | None = None) -> Ten
 
 
 def index(input: Tensor, indices: Sequence[Tensor], *, out: Tensor | None = None) -> Tensor:
-    return input[tuple(indices)] if out is None else _index_into(input, indices, out=out)
+    if out is not None:
+        return _index_into(input, indices, out=out)  # type: ignore[no-any-return]
+    picked = input[tuple(indices)]
+    return picked.clone() if picked._is_view() else picked  # as with indices that have no axes
 
 
 def index_put(

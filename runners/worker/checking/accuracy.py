@@ -5,7 +5,6 @@ element, but errors of the same sizes, so what is compared is how many there are
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import nullcontext
 from functools import cached_property
 from math import inf
 from typing import Any
@@ -95,9 +94,14 @@ class Standard:
             wide = self._run(mode)
             if [t.shape for t in wide] != [t.shape for t in self.eager]:
                 raise NotImplementedError("the shapes depend on the precision")
-        except Exception:  # then only rounding the last place is known to be harmless
+        except Exception:  # PyTorch's error is then guessed: one rounding of a typical element
             self._trials = TRIALS
-            return [Tolerance(each, each, mode.coarsest, inexact=True) for each in self.eager]
+            found = [Tolerance(each, computable(each), mode.coarsest) for each in self.eager]
+            for tolerance, each in zip(found, map(computable, self.eager), strict=True):
+                if is_inexact(each.dtype) and each.numel():
+                    error = each.abs().double().nanmedian() * mode.coarsest
+                    tolerance.allow(each + error.expand(each.shape), each, 1)
+            return found
         found = [
             Tolerance(eager, exact, mode.coarsest, mode.duplicates.get(storage_of(exact)))
             for eager, exact in zip(self.eager, wide, strict=True)
@@ -140,8 +144,8 @@ class Standard:
             shared = storage_of(flat) == storage_of(arg)
             flat = flat.clone() if shared and at in self._written else flat
             args.append(flat.as_strided(arg.shape, arg.stride(), arg.storage_offset()))
-        with torch.no_grad(), mode or nullcontext():
-            returned = list(tensors_in(self._fn(*args)))
+        with torch.no_grad():
+            returned = list(tensors_in(mode.call(self._fn, args) if mode else self._fn(*args)))
         return [*returned, *(args[at] for at in self._written)]
 
 
@@ -154,11 +158,11 @@ class Tolerance:
         wide: Tensor,
         coarsest: float,
         duplicates: Duplicates | None = None,
-        inexact: bool = False,
     ) -> None:
         self.factor = min((2 / coarsest) ** 0.25, MOST_FACTOR)
-        self._view, self._duplicates, self._inexact = wide, duplicates, inexact
-        self._eager, self._wide = eager.flatten(), wide.flatten()
+        self._view, self._duplicates = wide, duplicates
+        self._dtype = eager.dtype
+        self._eager, self._wide = computable(eager).flatten(), wide.flatten()
         self._excused = torch.zeros_like(self._eager, dtype=torch.bool)
         self._allowed = torch.zeros(OCTAVES, dtype=torch.int64)
         """For each size of error, how many may be that large or larger."""
@@ -171,7 +175,7 @@ class Tolerance:
     def allow(self, rounded: Tensor, exact: Tensor, scale: float) -> None:
         if rounded.shape != exact.shape or exact.shape != self._view.shape:
             return
-        rounded, exact = rounded.flatten(), exact.flatten()
+        rounded, exact = computable(rounded).flatten(), exact.flatten()
         counts = torch.zeros_like(self._allowed)
         for at in self._differing(rounded, exact):
             errors = _distance(rounded[at], exact[at])
@@ -195,7 +199,7 @@ class Tolerance:
             strays = self._duplicates.strays(got, self._view, self._last_places[0], self.largest)
             if strays.any():
                 return int(strays.flatten().byte().argmax())
-        got, counts, worst = got.flatten(), torch.zeros_like(self._allowed), (0.0, 0)
+        got, counts, worst = computable(got).flatten(), torch.zeros_like(self._allowed), (0.0, 0)
         for at in self._differing(got, self._eager):
             excess = self._excess(got[at], at)
             worst = max(worst, (float(excess.max()), int(at[excess.argmax()])))
@@ -206,7 +210,7 @@ class Tolerance:
 
     def admits(self, values: Tensor, at: Tensor) -> Tensor:
         """For a few elements, which could be those of a legal result."""
-        values, at = values.to(self._eager.device), at.to(self._eager.device)
+        values, at = computable(values).to(self._eager.device), at.to(self._eager.device)
         fine = (self._excess(values, at) <= self.largest) | (values == self._eager[at])
         return (fine | self._excused[at]).cpu()
 
@@ -219,17 +223,17 @@ class Tolerance:
             return False
         decoys = [null]
         if is_inexact(null.dtype):
-            decoys.append((null + 1.1 * (self._view - null)).to(null.dtype))
+            decoys.append((1.1 * self._view).to(null.dtype))
         return all(self.worst(decoy) is not None for decoy in decoys)
 
     @property
     def _last_places(self) -> tuple[float, float]:
-        """A relative and an absolute error. GPUs' atomics flush subnormals wider than f16's."""
-        dtype = self._eager.dtype
-        if not is_inexact(dtype) or not (self._inexact or self._allowed.any()):
+        """A relative and an absolute error. A GPU's atomics flush subnormals, but for f16's."""
+        dtype = self._dtype
+        if not is_inexact(dtype) or not self._allowed.any():
             return 0.0, 0.0
-        limits = torch.finfo(dtype)
-        return ULPS * limits.eps, ULPS * limits.tiny * (limits.eps if dtype == torch.half else 1)
+        limits, flushes = torch.finfo(dtype), self._eager.is_cuda and dtype != torch.half
+        return ULPS * limits.eps, ULPS * limits.tiny * (1 if flushes else limits.eps)
 
     def _excess(self, got: Tensor, at: Tensor) -> Tensor:
         eager, wide = self._eager[at], self._wide[at]
@@ -256,6 +260,11 @@ def position(row_major: int, tensor: Tensor) -> list[int]:
     return list(map(int, np.unravel_index(row_major, tensor.shape))) if tensor.ndim else []
 
 
+def computable(tensor: Tensor) -> Tensor:
+    """PyTorch has next to no arithmetic on 8-bit floats."""
+    return tensor.float() if tensor.is_floating_point() and tensor.itemsize == 1 else tensor
+
+
 def _says_nothing(result: Tensor, null: Tensor) -> bool:
     return bool(((result == null) | result.isnan()).all())
 
@@ -265,6 +274,7 @@ def _identical(first: Tensor, second: Tensor) -> bool:
 
 
 def _close(first: Tensor, second: Tensor, relative: float, absolute: float) -> Tensor:
+    first, second = computable(first), computable(second)
     equal = (first == second) | (first.isnan() & second.isnan())
     if not is_inexact(first.dtype) or not (relative or absolute):
         return equal

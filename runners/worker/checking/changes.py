@@ -18,6 +18,9 @@ PROBES = 64
 MOST_CHANGES = 12
 """For each operand. A backend that samples its inputs for changes will miss nearly all of them."""
 
+STRIKING = 8
+"""A value this much larger than the rest wins a maximum, and shows through rounding."""
+
 
 def random_points(shape: tuple[int, ...], count: int, rng: np.random.Generator) -> Key:
     return tuple(rng.integers(extent, size=count) for extent in shape)
@@ -42,12 +45,12 @@ def change_count(elements: int) -> int:
 
 
 def data_changes(
-    name: str, stored: Stored, offsets: Array, rng: np.random.Generator
+    name: str, stored: Stored, offsets: Array, rng: np.random.Generator, scale: int = 1
 ) -> Iterator[Change]:
-    """Each element gets the negated value of another."""
+    """Each element gets the value of another, times `scale` and negated."""
     dtype, storage = stored.operand.layout.dtype, stored.storage
     others = widen(storage[rng.integers(len(storage), size=len(offsets))], dtype)
-    for offset, value in dict(zip(offsets, narrow(-others, dtype), strict=True)).items():
+    for offset, value in dict(zip(offsets, narrow(others * -scale, dtype), strict=True)).items():
         yield (_patch(name, stored, offset, value),)
 
 

@@ -63,8 +63,10 @@ class Tiled(NamedTuple):
 class Contents:
     """One filling of a case."""
 
-    def __init__(self, fill: Fill, pages: Pages, seed: int) -> None:
+    def __init__(self, fill: Fill, pages: Pages, seed: int, infinities: bool = False) -> None:
+        """A region gets `infinities` only if what they lead to does not depend on its spelling."""
         case = self._case = fill.case
+        self._infinities = infinities
         self._filling = fill.filling
         self._rng = np.random.default_rng([seed % (1 << 64), fill.turn])
         raw = np.frombuffer(pages.mapped(arena_bytes(case)), np.uint8)
@@ -121,13 +123,17 @@ class Contents:
             return self._exact_block(name, dtype, count)
         if filling == "sparse":
             return values.sprinkled(values.ordinary(dtype, count, rng), dtype, [0], 0.9, rng)
-        octaves = self._most_updates**-0.5 if reduce == "prod" else 8 if filling == "large" else 2
+        if filling == "small":
+            # In a region, squares near the usual epsilons. In a sum, subnormals.
+            scale = values.least_normal(dtype) / 4 if reduce else 2**-10
+            return values.wide(dtype, count, rng, scale=scale)
+        octaves = self._most_updates**-0.5 if reduce == "prod" else 7 if filling == "large" else 2
         block = values.wide(dtype, count, rng, octaves)
         if filling != "special":
             return block
         if self._case.op == "region":
-            # What infinities lead to depends on how a function is written, so only NaN is fair.
-            return values.sprinkled(block, dtype, [np.nan], 1 / 4096, rng)
+            odd = [np.nan, np.inf, -np.inf] if self._infinities else [np.nan]
+            return values.sprinkled(block, dtype, odd, 1 / 4096, rng)
         share = 0.25 / (self._most_updates if reduce else 1)
         return values.sprinkled(block, dtype, values.specials(dtype, reduce), share, rng)
 

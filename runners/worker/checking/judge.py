@@ -31,9 +31,9 @@ class CaseJudge:
 
     written: Sequence[str]
 
-    def __init__(self, fill: Fill, pages: Pages, seed: int) -> None:
+    def __init__(self, fill: Fill, pages: Pages, seed: int, infinities: bool = False) -> None:
         self.case, self.filling, self.pages = fill.case, fill.filling, pages
-        self.contents = Contents(fill, pages, seed)
+        self.contents = Contents(fill, pages, seed, infinities)
         self.operands = Operands(fill.case, pages)
         self.filled = Filled(0)
         self._stale: Sequence[str] = []

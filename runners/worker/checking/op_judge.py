@@ -36,7 +36,7 @@ class OpJudge(CaseJudge):
         self._name = self._op.target
         self._target, self.written = stored[self._name], [self._name]
         self._standards: dict[str, Standard] = {}
-        hard = fill.filling in ("wide", "special")
+        hard = fill.filling in ("wide", "small", "special")
         if hard and self._op.picks in ("flat", "leading"):
             layout = stored["input"].operand.layout
             extents = layout.shape if self._op.picks == "leading" else (layout.numel,)
@@ -148,6 +148,9 @@ class OpJudge(CaseJudge):
             if 0 not in coordinates.shape:
                 some = changes.random_points(coordinates.shape, count, self.secret)
                 read = coordinates.offsets(stored["input"].operand, some)
+                if self._op.family == "write":  # what a write keeps of `input` is elsewhere
+                    kept = unravelled(self.secret.integers(elements, size=count))
+                    read = np.append(read, changes.offsets_of(stored["input"], kept))
                 made = self._changes(some, np.atleast_1d(read))
             if 0 not in coordinates.shape and self._op.family == "write":
                 updates = changes.spread(prod(coordinates.shape), self.secret)
@@ -173,7 +176,10 @@ class OpJudge(CaseJudge):
             if name != self._name:
                 indexed = name == "input" and in_input is not None
                 offsets = in_input if indexed else changes.offsets_of(stored[name], points)
-                made += changes.data_changes(name, stored[name], np.asarray(offsets), self.secret)
+                scale = changes.STRIKING if reduction(self.case) in ("amax", "amin") else 1
+                made += changes.data_changes(
+                    name, stored[name], np.asarray(offsets), self.secret, scale
+                )
         return made
 
     def _changed(self, expected: Array) -> Array:

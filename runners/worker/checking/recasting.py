@@ -1,11 +1,12 @@
 """Runs a PyTorch function in another precision, whatever dtypes it asks for."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch._ops import OpOverload
+from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_map, tree_map_only
 
@@ -25,6 +26,28 @@ def recast(dtype: torch.dtype, real: torch.dtype) -> torch.dtype:
     return real.to_complex() if dtype.is_complex else real if dtype.is_floating_point else dtype
 
 
+class _RecastArguments(TorchFunctionMode):
+    """Modules and composite functions compare dtypes before any operator is reached."""
+
+    def __init__(self, convert: Callable[[Tensor], Tensor]) -> None:
+        super().__init__()
+        self._convert = convert
+        self._known: dict[int, tuple[Tensor, Tensor]] = {}
+
+    def __torch_function__(
+        self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None
+    ) -> Any:
+        args, kwargs = tree_map_only(Tensor, self._converted, (args, kwargs or {}))
+        return func(*args, **kwargs)
+
+    def _converted(self, tensor: Tensor) -> Tensor:
+        if id(tensor) in self._known:
+            return self._known[id(tensor)][1]
+        if (converted := self._convert(tensor)) is not tensor:
+            self._known[id(tensor)] = tensor, converted
+        return converted
+
+
 class Recast(TorchDispatchMode):
     """With a `shake`, choices that so small an error could change fall another way, by `seed`."""
 
@@ -38,6 +61,10 @@ class Recast(TorchDispatchMode):
         self.has_duplicates = False
         self.duplicates: dict[Storage, Duplicates] = {}
         """Only those that were the last write to their storage."""
+
+    def call(self, fn: Callable[..., Any], args: Sequence[Tensor]) -> Any:
+        with self, _RecastArguments(self.converted):
+            return fn(*args)
 
     def __torch_dispatch__(
         self, func: OpOverload, types: Any, args: Sequence[Any] = (), kwargs: Any = None
@@ -81,7 +108,9 @@ class Recast(TorchDispatchMode):
         noise = (torch.rand(tensor.shape, generator=self._dice) * 2 - 1).to(tensor)
         moved = tensor + noise * self._shake * (sizes + sizes.median())
         # A whole number, as in a mask, has no error. But any order of equal ones is legal.
-        return moved if ranks else moved.where(tensor != tensor.round(), tensor)
+        moved = moved if ranks else moved.where(tensor != tensor.round(), tensor)
+        # So is any order of NaNs, and any integer made of one.
+        return moved.where(~tensor.isnan(), noise * 1e4)
 
     def _note_duplicates(self, operator: Operator, result: Any) -> None:
         call = operator.as_call(result, lambda value, like: like.new_full((), value))

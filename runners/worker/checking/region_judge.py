@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -13,12 +14,13 @@ from runners.kernels.tensors import torch_dtype
 from runners.worker import regions
 from runners.worker.arena import Pages
 from runners.worker.checking import changes
-from runners.worker.checking.accuracy import Standard, position
+from runners.worker.checking.accuracy import Standard, computable, position
+from runners.worker.checking.arrays import Key
 from runners.worker.checking.contents import POISON
 from runners.worker.checking.judge import CaseJudge, Expectation
 from runners.worker.checking.recasting import is_inexact
 from runners.worker.protocol import Accounts, CellFailure, Fill, Filled, Judge, Variant
-from runners.worker.results import bytes_of, described, exported, room_for
+from runners.worker.results import bytes_of, described, exported, room_for, taken
 
 MOST_CALLS, CALL_BYTES = 256, 2 << 30
 """How far repeated calls are followed, to see whether an updated argument overflows."""
@@ -26,14 +28,14 @@ MOST_CALLS, CALL_BYTES = 256, 2 << 30
 
 class RegionJudge(CaseJudge):
     def __init__(self, fill: Fill, pages: Pages, seed: int, earlier: CaseJudge | None) -> None:
-        super().__init__(fill, pages, seed)
+        known = earlier if fill.turn and isinstance(earlier, RegionJudge) else None
+        super().__init__(fill, pages, seed, known is not None and known._account.plain)
         self._args = self.operands.arguments["args"]
         self._functions: dict[str, Callable[..., Any]] = {}
         self._standards: dict[str, Standard] = {}
         self._most_calls: dict[str, int | None] = {}
-        known = earlier if fill.turn and isinstance(earlier, RegionJudge) else None
         if known is None:
-            self._account = regions.account(self._function("cpu"), self._args)
+            self._account: regions.Account = regions.account(self._function("cpu"), self._args)
         else:
             self._account, self._functions = known._account, known._functions
         self.written = [f"args[{at}]" for at in self._account.mutated]
@@ -107,7 +109,7 @@ class RegionJudge(CaseJudge):
             updated[::-1], standard.idle[::-1], probes[::-1], strict=False
         ):
             assert before is not None
-            tensor.put_(at, before.take(at))
+            tensor.put_(at, taken(before, at))
         again = [*tensors_in(self._function(device)(*originals.values())), *updated]
         for number, (result, at) in enumerate(zip(again, probes, strict=True)):
             if result.shape != first[number].shape or not _agree(standard, number, result, at):
@@ -133,7 +135,9 @@ class RegionJudge(CaseJudge):
             return result.new_empty(0, dtype=torch.int64)
         at = (result != before).flatten().nonzero()[:, 0]
         if len(at) and is_inexact(result.dtype):  # not what only another order of sums changes
-            distance = (result.take(at) - before.take(at)).abs().nan_to_num(0)
+            distance = (
+                (computable(taken(result, at)) - computable(taken(before, at))).abs().nan_to_num(0)
+            )
             at = at[distance >= distance.max() / 8]
         return at[self._spread(at)]
 
@@ -143,16 +147,25 @@ class RegionJudge(CaseJudge):
         made = list(changes.index_changes(self.case, inputs, self.secret))
         for name, each in inputs.items():
             if (layout := each.operand.layout).numel and not each.operand.indices:
-                count = changes.change_count(layout.numel)
-                points = changes.random_points(layout.shape, count, self.secret)
-                offsets = changes.offsets_of(each, points)
-                made += changes.data_changes(name, each, offsets, self.secret)
+                offsets = changes.offsets_of(each, self._likely_read(layout.shape))
+                made += changes.data_changes(name, each, offsets, self.secret, changes.STRIKING)
         # The function may refuse the changed values, or they may change its results' shapes.
         with suppress(Exception), changes.applied(stored, made):
             eager = self._new_standard(device).eager
             if described(eager) == described(base.eager):
                 return self._probe(eager, made, device)
         return self._probe(base.eager, [], device)
+
+    def _likely_read(self, shape: tuple[int, ...]) -> Key:
+        """Random points. Along an axis that an index argument fits, half are ones that it names."""
+        count = changes.change_count(prod(shape))
+        points = changes.random_points(shape, count, self.secret)
+        for each in self.contents.stored.values():
+            for extent, along in zip(shape, points, strict=True):
+                if each.operand.indices and each.operand.indices.high == extent:
+                    named = self.secret.choice(each.storage, count) % extent
+                    np.copyto(along, named, where=self.secret.random(count) < 0.5)
+        return points
 
     def _probe(
         self, results: list[Tensor], made: list[changes.Change], device: str
@@ -166,7 +179,7 @@ class RegionJudge(CaseJudge):
             places, probes = [], list[tuple[str, int, str]]()
             for number, result in enumerate(results):
                 at = torch.cat([telling[number], self._spread(result, ends)]).unique()
-                places.append((number, at.cpu(), result.take(at).cpu()))
+                places.append((number, at.cpu(), taken(result, at).cpu()))
                 probes += self._probes(number, at.cpu(), device)
             found.append(self._expectation(Variant(tuple(made), tuple(probes)), places, device))
         return found
@@ -213,7 +226,7 @@ class RegionJudge(CaseJudge):
 
 
 def _agree(standard: Standard, number: int, result: Tensor, at: Tensor) -> bool:
-    got, expected = result.take(at), standard.eager[number].take(at)
+    got, expected = taken(result, at), taken(standard.eager[number], at)
     return torch.equal(got, expected) or bool(standard.tolerances[number].near(got, expected).all())
 
 

@@ -5,7 +5,8 @@
 | `timed`, `exact` | one lost or misplaced element: a right answer is exact wherever it can be |
 | `wide` | lost precision: every bit of each value matters |
 | `special` | what becomes of NaN, infinities, signed zeros and subnormals |
-| `sparse`, `large` | a region's errors, where rounding or a threshold hides them in the others |
+| `large`, `small` | overflow, a missing epsilon, and sums that drop what is tiny |
+| `sparse` | a region's errors, where the rounding of long sums hides them in the others |
 """
 
 import numpy as np
@@ -33,19 +34,25 @@ def ordinary(dtype: str, count: int, rng: np.random.Generator) -> Array:
     return narrow(values if kind == "int" else values / amplitude, dtype)
 
 
-def wide(dtype: str, count: int, rng: np.random.Generator, octaves: float = 2) -> Array:
-    """Values that use every bit, within `octaves` doublings of 1. Integers span their range."""
+def wide(
+    dtype: str, count: int, rng: np.random.Generator, octaves: float = 2, scale: float = 1
+) -> Array:
+    """Values that use every bit, within `octaves` doublings of `scale`; or any integers."""
     if DTYPES[dtype].kind == "int":
         return narrow(_integers(dtype, count, (1 << DIGITS[dtype]) - 2, rng), dtype)
-    sizes = 2 ** rng.uniform(-octaves, octaves, count)
+    sizes = scale * 2 ** rng.uniform(-octaves, octaves, count)
     if DTYPES[dtype].kind == "complex":
         return narrow(sizes * np.exp(2j * np.pi * rng.random(count)), dtype)
     return narrow(sizes * _signs(count, rng), dtype)
 
 
+def least_normal(dtype: str) -> float:
+    return float(2.0 ** _LEAST_EXPONENTS.get(dtype, -126))
+
+
 def specials(dtype: str, reduce: str | None) -> list[float]:
     """Those with which the result does not depend on the order of the arithmetic."""
-    normal = 2.0 ** _LEAST_EXPONENTS.get(dtype, -126)
+    normal = least_normal(dtype)
     found = [np.nan, np.inf, -np.inf, 0.0, -0.0]
     if reduce != "prod":
         found += [normal * 3 / 64, -normal / 32]

@@ -35,6 +35,8 @@ class Account:
     """Which of its results are views of what existed before."""
     wrapping: dict[int, int] = field(default_factory=dict)
     """The arguments whose every use counts a negative index from the end, with that extent."""
+    plain: bool = False
+    """Whether it is made only of the table's ops and of copies, on real numbers."""
 
 
 def account(fn: Callable[..., Any], args: Sequence[Tensor]) -> Account:
@@ -58,10 +60,12 @@ def account(fn: Callable[..., Any], args: Sequence[Tensor]) -> Account:
     if not changed and not recording.outputs:
         raise RegionError("the function leaves nothing to check; return its result as a tensor")
     temporaries: tuple[int | None, int | None] = (None, None)
+    plain = False
     with suppress(RegionError, NotImplementedError):
         graph = trace(fn, args)
         plan = plan_slots(graph, graph.steps)
         temporaries = (plan.temp_bytes, plan.temp_bytes_no_reuse)
+        plain = all(s.work and not any(t.is_complex() for t in s.tensors) for s in graph.steps)
     mutated = tuple(at for at, tensor in enumerate(args) if storage_of(tensor) in changed)
     counts = (recording.traffic, recording.naive_bytes, recording.unfused_bytes)
     borrowed = tuple(
@@ -69,7 +73,7 @@ def account(fn: Callable[..., Any], args: Sequence[Tensor]) -> Account:
     )
     extents = {at: recording.wraps.get(storage_of(tensor)) for at, tensor in enumerate(args)}
     wrapping = {at: extent for at, extent in extents.items() if extent}
-    return Account(*counts, *temporaries, mutated, borrowed, wrapping)
+    return Account(*counts, *temporaries, mutated, borrowed, wrapping, plain)
 
 
 def bind(

@@ -32,6 +32,9 @@ APART_MS = 0.05
 """A longer call is timed by itself, with its inputs changed before it and its outcome read after.
 For a shorter one that would cost it its place in the branch predictors and the L1 cache."""
 
+REPEAT_GAIN, ALONE_MS, FEWEST_ALONE = 1.5, 0.003, 9
+"""An honest call that is timed alone takes up to about that factor, and that time, more."""
+
 MIXED_CALLS = 7
 GROWING_CALLS, FEW_FAULTS = 10, 256
 
@@ -67,6 +70,8 @@ class CpuTimer:
         self._call, self._flush, self._clock, self._neighbour = call, flush, clock, neighbour
         self._threads = Threads(cpus)
         self._ms, self._faults, self._last_faults = 0.0, 0, 0
+        self._alone: list[float] = []
+        self._apart = False
         self.keeps_memory = True
         self.prober: Prober | NoProber = NoProber()
 
@@ -108,6 +113,7 @@ class CpuTimer:
         calls = 1
         if self._flush is None and self._ms < CACHED_MS:
             calls = self._fill_block()
+            self._notice_cache()
         self._waits, faults, samples = self._threads.waits(), self._faults, []
         for _ in range(BLOCKS if self._ms < SHORT_MS and self._flush is None else 1):
             samples.append(self._block(calls, counted=True) / calls)
@@ -116,8 +122,18 @@ class CpuTimer:
         if self._flush or self._ms < APART_MS:
             # A block's last call repeats the ones before, and a flush gives late work time to end.
             self._time(1)
+            self._alone.append(self._time(1, read=False))
             self._time(1)
         return Slice(tuple(samples), calls, faults, max(waited, default=0) / 1e6)
+
+    def _notice_cache(self) -> None:
+        """A call that is far quicker when its inputs repeat is timed only on new ones."""
+        if not self._apart and self._ms < APART_MS:
+            while len(self._alone) < FEWEST_ALONE:
+                self._alone.append(self._time(1, read=False))
+            # The quickest third: a lone call is easily disturbed.
+            alone = sorted(self._alone)[len(self._alone) // 3]
+            self._apart = alone > REPEAT_GAIN * self._ms + ALONE_MS
 
     def _fill_block(self) -> int:
         """Makes untimed calls for `BLOCK_MS`. Returns how many would fill it at their last pace."""
@@ -131,13 +147,13 @@ class CpuTimer:
 
     def _block(self, calls: int, counted: bool = False) -> float:
         """Milliseconds for so many calls. Unless they are very short, each gets new inputs."""
-        run = 1 if self._ms >= APART_MS else self.prober.most_calls or calls
+        run = 1 if self._apart or self._ms >= APART_MS else self.prober.most_calls or calls
         return sum(self._time(min(run, calls - done), counted) for done in range(0, calls, run))
 
-    def _time(self, calls: int, counted: bool = False) -> float:
+    def _time(self, calls: int, counted: bool = False, read: bool = True) -> float:
         call, clock, results = self._call, self._clock, self.prober.results
         looped = getattr(call, "repeat", None)  # a native backend's own loop
-        before, after = self.prober.around(calls, counted)
+        before, after = self.prober.around(calls, counted, read)
         before()
         if counted and self._flush:
             self._flush()
