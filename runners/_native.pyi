@@ -12,7 +12,9 @@ STREAM_VARIANTS: int
 STRIDED_KERNEL_VERSION: str
 
 def simd_level() -> Literal["avx512", "avx2", "portable"]: ...
-def set_num_threads(n: int) -> None: ...
+def set_num_threads(n: int | None) -> None:
+    """Sets our kernels' thread count alone. With None, as at first, it follows PyTorch's."""
+
 def get_num_threads() -> int: ...
 
 @final

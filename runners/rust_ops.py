@@ -2,8 +2,6 @@
 
 from typing import TYPE_CHECKING
 
-import torch
-
 from runners import _native
 from runners.kernels.dispatch import Kernels
 
@@ -16,4 +14,3 @@ globals().update(KERNELS.functions())
 
 set_num_threads = _native.set_num_threads
 get_num_threads = _native.get_num_threads
-set_num_threads(torch.get_num_threads())

@@ -7,7 +7,7 @@ from runners import rust_ops
 def test_the_library_example():
     page = (Path(__file__).parents[2] / "docs" / "kernels.md").read_text()
     (example,) = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
-    threads, names = rust_ops.get_num_threads(), {}
+    names = {}
     exec(example, names)
-    rust_ops.set_num_threads(threads)
+    rust_ops.set_num_threads(None)
     assert names["rows"].tolist() == [[18, 20, 22], [30, 40, 50]]

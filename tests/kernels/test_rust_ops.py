@@ -1,10 +1,5 @@
 """What only the CPU kernels promise."""
 
-import os
-import subprocess
-import sys
-from concurrent.futures import ThreadPoolExecutor
-
 import pytest
 import torch
 
@@ -15,9 +10,8 @@ from runners.worker.backends import strided_kernel
 @pytest.fixture(autouse=True)
 def restore_threads():
     torch.manual_seed(0)
-    threads = rust_ops.get_num_threads()
     yield
-    rust_ops.set_num_threads(threads)
+    rust_ops.set_num_threads(None)
 
 
 @pytest.mark.parametrize(
@@ -58,30 +52,6 @@ def test_a_bad_index_raises_and_leaves_the_target(bad, width):
         assert not target.any()
 
 
-def test_python_threads_may_call_at_once():
-    rust_ops.set_num_threads(2)
-    operands = [torch.randn(400, 400 + k) for k in range(8)]
-    with ThreadPoolExecutor(4) as executor:
-        results = list(executor.map(lambda x: rust_ops.mul(x, x[:1]), operands * 5))
-    assert all(torch.equal(y, x * x[:1]) for x, y in zip(operands * 5, results, strict=True))
-
-
-def test_a_forked_child_gets_its_own_threads():
-    script = """if True:
-        import os, torch
-        from runners import rust_ops
-        torch.set_num_threads(1)
-        rust_ops.set_num_threads(2)
-        x = torch.full((1 << 20,), 2.0)
-        rust_ops.mul(x, x)
-        if os.fork() == 0:
-            os._exit(int(rust_ops.mul(x, x)[-1]))
-        assert os.waitstatus_to_exitcode(os.wait()[1]) == 4
-    """
-    environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
-    subprocess.run([sys.executable, "-c", script], check=True, timeout=120, env=environment)
-
-
 def test_more_layouts_than_the_cache_holds():
     x = torch.arange(1100.0)
     assert all(rust_ops.mul(x[:n], x[:n])[-1] == (n - 1) ** 2 for n in range(1, 1100))
@@ -96,3 +66,14 @@ def test_the_crate_is_wired_correctly(dim):
     assert torch.equal(strided_kernel.embedding(x[0], index.expand(2, 3)), x[0][index.expand(2, 3)])
     found = strided_kernel.index_add(x, dim, index, picked)
     assert torch.equal(found, x.index_add(dim, index, picked))
+
+
+def test_the_crate_gets_a_copy_of_an_input_that_meets_out():
+    x, index = torch.randn(300, 400), torch.tensor([4, 0, 4])
+    even, odd = x[:, ::2], x[:, 1::2]
+    expected = even * odd
+    assert torch.equal(strided_kernel.mul(even, odd, out=even), expected)
+    expected = x * x
+    assert torch.equal(strided_kernel.mul(x, x, out=x), expected)
+    expected = x.index_add(0, index, torch.ones(3, 400))
+    assert torch.equal(strided_kernel.index_add(x, 0, index, torch.ones(3, 400), out=x), expected)

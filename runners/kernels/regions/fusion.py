@@ -1,6 +1,8 @@
 """Lowers a graph to passes, and fuses each pass into the only one that reads its result."""
 
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from math import prod
 from typing import Any, NamedTuple
 
 import torch
@@ -11,14 +13,14 @@ from runners.kernels.regions.composition import in_pairs, substitute
 from runners.kernels.regions.graph import Copy, Graph
 from runners.kernels.storage import Storage, storage_of, tensors_in
 from runners.kernels.tensors import layout_of, torch_dtype
-from runners.ops.layout import Shape
-from runners.ops.program import Access, Lookup, Pass, Program
+from runners.ops.layout import Layout, Shape
+from runners.ops.program import Access, Extra, Lookup, Pass, Program
 
 _COMPLEX_OF = {torch.float32: torch.complex64, torch.float64: torch.complex128}
 
 
 class FusedPass(NamedTuple):
-    """A program of one pass, and the values that are its arguments."""
+    """A program of one pass or of one mean, and the values that are its arguments."""
 
     program: Program
     tensors: list[Tensor]
@@ -35,7 +37,15 @@ def fuse(graph: Graph, works: Sequence[Call | Copy]) -> list[FusedPass]:
     lasting = {*graph.captured, *map(storage_of, tensors_in([graph.inputs, graph.result]))}
     while shorter := _fuse_one(passes, memories, lasting):
         passes = shorter
-    return [_kernel(step, memories) for step in passes]
+    kernels = []
+    while passes:
+        # A mean's four passes stay in one program, whose kernel need not round the sums first.
+        is_mean = [step.combine for step in passes[:4]] == ["add", "set", "add", "divide"]
+        is_narrow = memories.dtype(passes[0].target).itemsize == 2
+        count = 4 if is_mean and is_narrow else 1
+        kernels.append(_kernel(passes[:count], memories))
+        del passes[:count]
+    return kernels
 
 
 class _Memories:
@@ -133,22 +143,30 @@ def _composed(producer: Pass, consumer: Pass, position: int, memories: _Memories
     return None
 
 
-def _kernel(step: Pass, memories: _Memories) -> FusedPass:
+def _kernel(steps: Sequence[Pass], memories: _Memories) -> FusedPass:
     """Gives each operand the tightest view that holds it, so that overlap checks are exact."""
     tensors: list[Tensor] = []
+    known: dict[int, int] = {}
 
-    def own(access: Access | Lookup) -> Access | Lookup:
-        axes = list(zip(step.shape, access.strides, strict=True))
+    def own(shape: Shape, access: Access | Lookup) -> Access | Lookup:
+        if access.slot in known:
+            return access._replace(slot=known[access.slot], offset=0)
+        axes = list(zip(shape, access.strides, strict=True))
         if isinstance(access, Access):
             axes += [digit for lookup in access.lookups for digit in lookup.digits]
         axes = [(extent, stride) for extent, stride in axes if stride]
         tensors.append(memories.view(access, tuple(n for n, _ in axes), tuple(s for _, s in axes)))
         return access._replace(slot=len(tensors) - 1, offset=0)
 
-    alone = _readdressed(step, own)
-    return FusedPass(
-        Program(tuple(map(layout_of, tensors)), (), (alone,), alone.target.slot), tensors
-    )
+    passes = [_readdressed(steps[0], partial(own, steps[0].shape))]
+    result, extras = passes[0].target.slot, []
+    if len(steps) > 1:
+        # The counts come after three more arguments: the fill's value, the tally's, and its index.
+        known |= {steps[0].target.slot: result, steps[1].target.slot: len(tensors) + 3}
+        extras.append(Extra(Layout.dense((prod(steps[1].shape),), "i64")))
+        passes += [_readdressed(step, partial(own, step.shape)) for step in steps[1:]]
+    layouts = tuple(map(layout_of, tensors))
+    return FusedPass(Program(layouts, tuple(extras), tuple(passes), result), tensors)
 
 
 def _readdressed(step: Pass, change: Callable[[Any], Any]) -> Pass:

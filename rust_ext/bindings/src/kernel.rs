@@ -42,7 +42,7 @@ pub fn compile(program: Program) -> PyResult<Kernel> {
     let dtypes = program.slots.iter().map(Layout::dtype).collect::<PyResult<Vec<_>>>()?;
     let passes =
         program.passes.into_iter().map(|pass| pass.typed(&dtypes)).collect::<PyResult<Vec<_>>>()?;
-    let plans: Vec<_> = passes.iter().map(|pass| Plan::new(pass, Machine::host())).collect();
+    let plans = Plan::all(&passes, Machine::host());
     let elements = passes.iter().map(|pass| pass.shape.iter().product::<usize>()).sum();
     Ok(Kernel::new(elements, move |slots| {
         // SAFETY: `Kernel::run`'s promise, and lowering keeps passes inside their slots.

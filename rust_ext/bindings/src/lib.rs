@@ -1,6 +1,7 @@
 //! `runners._native`: see `runners/_native.pyi` for what Python sees.
 
 mod dispatcher;
+mod executor;
 mod kernel;
 mod native;
 mod peer;
@@ -12,11 +13,12 @@ use pyo3::prelude::*;
 #[pymodule]
 mod _native {
     use pyo3::prelude::*;
-    use stridebench_kernels::{Machine, pool};
+    use stridebench_kernels::Machine;
 
     #[pymodule_export]
     use crate::{
         dispatcher::Dispatcher,
+        executor::{get_num_threads, set_num_threads},
         kernel::{Kernel, compile},
         native::Loop,
         peer::{peer_gather, peer_mul, peer_scatter},
@@ -35,13 +37,8 @@ mod _native {
         Machine::host().level.name()
     }
 
-    #[pyfunction]
-    fn set_num_threads(n: std::num::NonZeroUsize) {
-        pool::set_threads(n.get());
-    }
-
-    #[pyfunction]
-    fn get_num_threads() -> usize {
-        pool::threads()
+    #[pymodule_init]
+    fn init(module: &Bound<PyModule>) -> PyResult<()> {
+        crate::executor::install(module.py())
     }
 }

@@ -4,6 +4,7 @@ use pyo3::exceptions::PyNotImplementedError;
 use pyo3::prelude::*;
 use stridebench_peer::{Operation, StridedError, View};
 
+use crate::executor::get_num_threads;
 use crate::kernel::{Kernel, Layout};
 
 #[pyfunction]
@@ -45,6 +46,8 @@ fn kernel(elements: usize, call: Result<Operation, StridedError>) -> PyResult<Ke
     let refused =
         |error: StridedError| PyNotImplementedError::new_err(format!("strided-kernel: {error}"));
     let call = call.map_err(refused)?;
-    // SAFETY: `Kernel::run`'s promise.
-    Ok(Kernel::new(elements, move |slots| unsafe { call.run(slots) }.map_err(refused)))
+    Ok(Kernel::new(elements, move |slots| {
+        // SAFETY: `Kernel::run`'s promise.
+        unsafe { call.run(slots, get_num_threads()) }.map_err(refused)
+    }))
 }

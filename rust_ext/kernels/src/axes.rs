@@ -1,26 +1,42 @@
 //! Loop axes, with a stride in bytes for each operand, and the arithmetic that planners share.
 
+use smallvec::SmallVec;
+
 pub const LINE: usize = 64;
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Debug, PartialEq, Eq)]
 pub struct Axis {
     pub extent: usize,
-    pub strides: Vec<isize>,
+    /// Inline for the target, two factors and three index tensors.
+    pub strides: SmallVec<[isize; 6]>,
 }
 
 impl Axis {
-    pub fn new(extent: usize, strides: impl Into<Vec<isize>>) -> Self {
-        Self { extent, strides: strides.into() }
+    #[inline]
+    pub fn new(extent: usize, strides: impl IntoIterator<Item = isize>) -> Self {
+        Self { extent, strides: strides.into_iter().collect() }
     }
 
+    #[inline]
     pub fn with_extent(&self, extent: usize) -> Self {
-        Self::new(extent, self.strides.clone())
+        Self { extent, strides: SmallVec::from_slice(&self.strides) }
     }
 
     /// The axis that steps from one block of `block` points to the next.
     pub fn blocks(&self, block: usize) -> Self {
-        let strides: Vec<_> = self.strides.iter().map(|s| s * block as isize).collect();
-        Self::new(self.extent.div_ceil(block), strides)
+        Self { extent: self.extent.div_ceil(block), ..self.leap(block) }
+    }
+
+    /// One step as long as `steps` of its own.
+    pub fn leap(&self, steps: usize) -> Self {
+        Self::new(1, self.strides.iter().map(|stride| stride * steps as isize))
+    }
+}
+
+impl Clone for Axis {
+    #[inline]
+    fn clone(&self) -> Self {
+        self.with_extent(self.extent)
     }
 }
 
@@ -50,17 +66,71 @@ pub fn arranged<K: Ord>(mut axes: Vec<Axis>, key: impl FnMut(&Axis) -> K) -> Vec
 }
 
 /// An operand's offset at every point, with the first axis fastest.
-pub fn offsets<'a>(axes: impl IntoIterator<Item = &'a Axis>, operand: usize) -> Vec<isize> {
-    let mut table = vec![0];
+pub fn offsets<'a>(axes: impl IntoIterator<Item = &'a Axis> + Clone, operand: usize) -> Vec<isize> {
+    let mut table = Vec::with_capacity(axes.clone().into_iter().map(|axis| axis.extent).product());
+    table.push(0);
     for axis in axes {
-        let inner = table.len();
-        for step in 1..axis.extent as isize {
-            table.extend_from_within(..inner);
-            let added = table.len() - inner;
-            table[added..].iter_mut().for_each(|offset| *offset += step * axis.strides[operand]);
+        let (inner, stride) = (table.len(), axis.strides[operand]);
+        if inner == 1 {
+            table.extend((1..axis.extent as isize).map(|step| step * stride));
+            continue;
+        }
+        table.resize(inner * axis.extent, 0);
+        let (first, rest) = table.split_at_mut(inner);
+        for (step, copy) in (1..).zip(rest.chunks_exact_mut(inner)) {
+            copy.iter_mut().zip(&*first).for_each(|(to, from)| *to = from + step * stride);
         }
     }
     table
+}
+
+/// As [`offsets`], with no table where they are evenly spaced.
+pub enum Places {
+    Even(isize),
+    Listed(Vec<isize>),
+}
+
+impl Places {
+    pub fn of(axes: &[Axis], operand: usize) -> Self {
+        let step = axes.iter().find(|axis| axis.extent > 1).map_or(0, |a| a.strides[operand]);
+        let even = |k: usize| {
+            axes[k].extent == 1 || axes[k].strides[operand] == step * points(&axes[..k]) as isize
+        };
+        if (0..axes.len()).all(even) {
+            Self::Even(step)
+        } else {
+            Self::Listed(offsets(axes, operand))
+        }
+    }
+
+    pub fn step(&self) -> Option<isize> {
+        if let Self::Even(step) = *self { Some(step) } else { None }
+    }
+
+    #[inline(always)]
+    pub fn at(&self, point: usize) -> isize {
+        match self {
+            Self::Even(step) => point as isize * step,
+            Self::Listed(table) => table[point],
+        }
+    }
+
+    /// Writes the first of them, each added to `start`.
+    #[inline(always)]
+    pub fn fill(&self, mut start: isize, entries: &mut [isize]) {
+        match *self {
+            Self::Even(step) => {
+                for entry in entries {
+                    (*entry, start) = (start, start + step);
+                }
+            }
+            Self::Listed(ref table) => {
+                for (entry, offset) in entries.iter_mut().zip(table) {
+                    *entry = start + offset;
+                }
+            }
+        }
+    }
 }
 
 /// The coordinates of the `index`th point, with the first axis fastest.
@@ -73,31 +143,40 @@ pub fn coordinates(axes: &[Axis], mut index: usize) -> impl Iterator<Item = (&Ax
 }
 
 /// The memory of one operand, as runs of `bytes` that have no whole cache line unused.
-#[derive(Clone, Debug)]
+#[derive(Clone, Copy, Debug)]
 pub struct Runs {
     pub bytes: usize,
-    /// The axes that step between runs, with this operand's stride alone.
-    pub between: Vec<Axis>,
+    pub count: usize,
 }
 
 impl Runs {
     pub fn of(axes: &[Axis], operand: usize, size: usize) -> Self {
-        let own = axes.iter().map(|axis| Axis::new(axis.extent, [axis.strides[operand]]));
-        let mut between = arranged(own.filter(|a| a.strides[0] != 0).collect(), |a| a.strides[0]);
+        Self::along(axes.iter().map(|axis| (axis.extent, axis.strides[operand])), size)
+    }
+
+    /// `axes` are extents and strides.
+    pub fn along(axes: impl Iterator<Item = (usize, isize)> + Clone, size: usize) -> Self {
+        // Axes join the run in the order of their strides. Sweeping until none does saves a sort.
         let mut bytes = size;
-        between.retain(|axis| {
-            let joins = (0..(bytes + LINE) as isize).contains(&axis.strides[0]);
-            if joins {
-                bytes += (axis.extent - 1) * axis.strides[0] as usize;
+        loop {
+            let (mut joined, mut count) = (size, 1usize);
+            for (extent, stride) in axes.clone() {
+                if (0..(bytes + LINE) as isize).contains(&stride) {
+                    joined += (extent - 1) * stride as usize;
+                } else {
+                    count = count.saturating_mul(extent);
+                }
             }
-            !joins
-        });
-        Self { bytes, between }
+            if count == 1 || joined == bytes {
+                return Self { bytes: joined, count };
+            }
+            bytes = joined;
+        }
     }
 
     /// The bytes of cache that the operand occupies.
     pub fn footprint(&self) -> usize {
-        self.bytes.max(LINE).saturating_mul(points(&self.between))
+        self.bytes.max(LINE).saturating_mul(self.count)
     }
 }
 

@@ -99,14 +99,14 @@ family!(complex Complex32 => C64, Complex64 => C128);
 family!(int i32 => I32, i64 => I64);
 
 #[inline(always)]
-fn widen_bf16(value: bf16) -> f32 {
+pub fn widen_bf16(value: bf16) -> f32 {
     f32::from_bits(u32::from(value.to_bits()) << 16)
 }
 
 /// Rounds to nearest even without the branches of `bf16::from_f32`, which random data mispredicts.
 /// A NaN made from bf16s has an empty low half, so rounding cannot carry it into infinity.
 #[inline(always)]
-fn narrow_bf16(value: f32) -> bf16 {
+pub fn narrow_bf16(value: f32) -> bf16 {
     let bits = value.to_bits();
     bf16::from_bits((bits.wrapping_add(0x7fff + (bits >> 16 & 1)) >> 16) as u16)
 }

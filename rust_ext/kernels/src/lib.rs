@@ -3,7 +3,7 @@
 //! A [`Pass`] describes the work, [`Plan::new`] decides how to do it without touching any data,
 //! and [`Plan::run`] does it. Passes that only store go through the `tiled` engine; those that
 //! look up indices or combine with their target go through the `indexed` one. Both end in the
-//! same row kernel, and share one thread pool.
+//! same row kernel, and run on the application's threads (see [`threads`]).
 
 mod axes;
 mod element;
@@ -12,13 +12,13 @@ mod indexed;
 mod machine;
 mod pack;
 mod pass;
-pub mod pool;
 mod rows;
 mod scalar;
 mod scratch;
 mod simd;
 mod square;
 pub mod stream;
+pub mod threads;
 mod tiled;
 mod writer;
 
@@ -42,8 +42,23 @@ impl Plan {
         if pass.combine == Combine::Set && pass.accesses().all(|access| access.lookups.is_empty()) {
             Self(Engine::Tiled(tiled::Plan::new(pass, machine)))
         } else {
-            Self(Engine::Indexed(indexed::Plan::new(pass, machine)))
+            Self(Engine::Indexed(indexed::Plan::new(pass, None, machine)))
         }
+    }
+
+    /// The plans for passes that run in order. A mean of 16-bit floats (see [`Combine::Divide`])
+    /// becomes one plan, so that its sums are not rounded first. That keeps counts of its own.
+    pub fn all(mut passes: &[Pass], machine: &Machine) -> Vec<Self> {
+        let mut plans = Vec::with_capacity(passes.len());
+        while let [pass, ..] = passes {
+            let count = pass::narrow_mean(passes);
+            plans.push(match count {
+                Some(_) => Self(Engine::Indexed(indexed::Plan::new(pass, count, machine))),
+                None => Self::new(pass, machine),
+            });
+            passes = &passes[if count.is_some() { 4 } else { 1 }..];
+        }
+        plans
     }
 
     /// Runs the pass. A target that has lookups is untouched if any index is out of range.

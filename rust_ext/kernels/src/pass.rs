@@ -31,7 +31,8 @@ pub enum Combine {
     Mul,
     Max,
     Min,
-    /// Ends a mean: divides by an `I64` count unless it is 0, rounding integers down.
+    /// Ends a mean: divides by an `I64` count unless it is 0, rounding integers down. A mean is four
+    /// passes: the sum, a fill of the counts, a tally of the sum's updates, and this one.
     Divide,
 }
 
@@ -86,6 +87,19 @@ impl Pass {
     pub fn accesses(&self) -> impl Iterator<Item = &Access> + Clone {
         std::iter::once(&self.target).chain(&self.factors)
     }
+}
+
+/// If `passes` start with a mean of 16-bit floats, where the value that fills its counts is.
+pub(crate) fn narrow_mean(passes: &[Pass]) -> Option<Origin> {
+    use Combine::{Add, Divide, Set};
+    let all @ [sum, fill, tally, divide] = passes.first_chunk()?;
+    let (counts, start) = (fill.target.slot, &fill.factors[0]);
+    let is_mean = all.each_ref().map(|pass| pass.combine) == [Add, Set, Add, Divide]
+        && matches!(sum.target.dtype, DType::F16 | DType::Bf16)
+        && (start.dtype == DType::I64 && start.lookups.is_empty())
+        && [tally.target.slot, divide.factors[0].slot] == [counts; 2]
+        && divide.target.slot == sum.target.slot;
+    is_mean.then(|| Origin::new(start.slot, start.offset, start.dtype))
 }
 
 /// The address of each tensor's first element, by slot.

@@ -4,7 +4,7 @@
 
 use crate::axes::LINE;
 use crate::simd::{self, Isa, Job, prefetch};
-use crate::{Level, Slots, pool};
+use crate::{Level, Slots, threads};
 
 /// Cached or streaming stores; with or without prefetching; in one piece or as two halves at once.
 pub const VARIANTS: usize = 8;
@@ -25,7 +25,7 @@ pub unsafe fn run(level: Level, buffers: Slots, lengths: &[usize], variant: usiz
     if turns == 0 {
         return;
     }
-    pool::for_ranges(turns, lengths.iter().sum(), |range| {
+    threads::for_ranges(turns, lengths.iter().sum(), |range| {
         let pieces = 1 + variant / 4;
         let mut streams = Vec::with_capacity(pieces * lengths.len());
         for piece in 0..pieces {

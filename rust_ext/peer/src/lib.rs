@@ -4,10 +4,12 @@
 //! executor, and unchecked views, since the caller has checked the layouts already. The crate
 //! counts axes column-major, so every [`View`] here lists its fastest axis first.
 
+use std::ops::Range;
 use std::ptr;
 use std::sync::Mutex;
+use std::time::Duration;
 
-use stridebench_kernels::{DType, Slots, pool, with_element};
+use stridebench_kernels::{DType, Slots, with_element};
 use strided_kernel::{
     Exec, GatherIndex, GatherPlan, GatherSpec, Pool, RawStridedMut, RawStridedRef, Result,
     ScatterPlan, ScatterSpec, StridedView, StridedViewMut, mul_into,
@@ -18,6 +20,9 @@ pub use strided_kernel::StridedError;
 
 /// The version that `Cargo.toml` pins.
 pub const VERSION: &str = "0.10.0";
+
+/// How long new threads may take to arrive. The default is too short for a busy machine.
+const START_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// A non-empty view with no negative stride.
 #[derive(Clone)]
@@ -65,10 +70,42 @@ impl Operation {
     }
 
     /// # Safety
-    /// Each view is valid in its slot, and the memory that `out` spans is apart from the others'.
-    pub unsafe fn run(&self, slots: Slots) -> Result<()> {
+    /// Each view is valid in its slot.
+    pub unsafe fn run(&self, slots: Slots, threads: usize) -> Result<()> {
+        let (out, inputs) = match self {
+            Self::Mul { out, lhs, rhs } => (out, &[lhs, rhs][..]),
+            Self::Gather { out, input, index, .. } => (out, &[input, index][..]),
+            Self::Scatter { out, input, index, source, .. } => (out, &[input, index, source][..]),
+        };
+        // The crate takes whole slices, and `out`'s must be exclusive even where the views interleave.
+        let written = out.span(slots);
+        let meets = |view: &&View| {
+            let read = view.span(slots);
+            read.start < written.end && written.start < read.end
+        };
+        if !inputs.iter().any(meets) {
+            // SAFETY: the caller's promise, and the spans are apart.
+            return unsafe { self.run_apart(slots, threads) };
+        }
+        let (mut addresses, mut copies) = (slots.0.to_vec(), Vec::new());
+        for view in inputs.iter().copied().filter(meets) {
+            let span = view.span(slots);
+            let bytes = span.end.addr() - span.start.addr();
+            copies.push(vec![0u128; bytes.div_ceil(size_of::<u128>())]);
+            let copy = copies.last_mut().expect("it was just added").as_mut_ptr().cast::<u8>();
+            // SAFETY: the view is valid, and the copy has room for it.
+            unsafe { copy.copy_from_nonoverlapping(span.start, bytes) };
+            addresses[view.slot] = copy;
+        }
+        // SAFETY: every input that met `out` is now a copy.
+        unsafe { self.run_apart(Slots(&addresses), threads) }
+    }
+
+    /// # Safety
+    /// As `run`, and the memory that `out` spans is apart from the others'.
+    unsafe fn run_apart(&self, slots: Slots, threads: usize) -> Result<()> {
         // SAFETY: the caller's promise.
-        with_executor(|exec| unsafe {
+        with_executor(threads, |exec| unsafe {
             match self {
                 Self::Mul { out, lhs, rhs } => with_element!(out.dtype, T => {
                     let [a, b] = [lhs, rhs].map(|v| StridedView::<T>::new_unchecked(&*v.data(slots), &v.dims, &v.strides, 0));
@@ -84,7 +121,7 @@ impl Operation {
     }
 
     unsafe fn run_indexed<I: GatherIndex>(&self, slots: Slots, exec: Exec) -> Result<()> {
-        // SAFETY: as `run`.
+        // SAFETY: as `run_apart`.
         unsafe {
             match self {
                 Self::Gather { plan, out, input, index } => with_element!(out.dtype, T => {
@@ -112,39 +149,45 @@ impl View {
         (&self.dims, &self.strides)
     }
 
+    /// The elements from the first to the last.
+    fn len(&self) -> usize {
+        1 + self.dims.iter().zip(&self.strides).map(|(n, &s)| (n - 1) * s as usize).sum::<usize>()
+    }
+
+    fn span(&self, slots: Slots) -> Range<*mut u8> {
+        slots.0[self.slot]..slots.0[self.slot].wrapping_add(self.len() * self.dtype.size())
+    }
+
     fn data<T>(&self, slots: Slots) -> *mut [T] {
-        let last: usize =
-            self.dims.iter().zip(&self.strides).map(|(n, &s)| (n - 1) * s as usize).sum();
-        ptr::slice_from_raw_parts_mut(slots.0[self.slot].cast(), last + 1)
+        ptr::slice_from_raw_parts_mut(slots.0[self.slot].cast(), self.len())
     }
 
     unsafe fn read<T>(&self, slots: Slots) -> RawStridedRef<'_, T> {
-        // SAFETY: as `Operation::run`.
+        // SAFETY: as `Operation::run_apart`.
         unsafe { RawStridedRef::new_unchecked(&*self.data(slots), &self.dims, &self.strides, 0) }
     }
 
     unsafe fn write<T>(&self, slots: Slots) -> RawStridedMut<'_, T> {
-        // SAFETY: as `Operation::run`.
+        // SAFETY: as `Operation::run_apart`.
         unsafe {
             RawStridedMut::new_unchecked(&mut *self.data(slots), &self.dims, &self.strides, 0)
         }
     }
 }
 
-fn with_executor<R>(body: impl FnOnce(Exec) -> R) -> R {
+fn with_executor<R>(threads: usize, body: impl FnOnce(Exec) -> R) -> R {
     static TEAM: Mutex<Option<Team>> = Mutex::new(None);
-    let threads = pool::threads();
     if threads == 1 {
         return body(Exec::serial());
     }
     let mut team = TEAM.lock().expect("an earlier call panicked");
     team.take_if(|team| team.pool().width().get() != threads);
     let team = team.get_or_insert_with(|| {
-        // As with our own pool, the worker's CPU set places the threads.
+        // The worker's CPU set places the threads.
         let pool = Pool::builder()
             .threads(threads)
             .pin_participants(false)
-            .acquire_timeout(pool::START_TIMEOUT)
+            .acquire_timeout(START_TIMEOUT)
             .build();
         pool.expect("threads can be started").into_team(threads).expect("a new pool is idle")
     });

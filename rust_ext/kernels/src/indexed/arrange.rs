@@ -1,5 +1,7 @@
 //! Chooses the row of an indexed pass, and the order of the loops around it.
 
+use smallvec::SmallVec;
+
 use super::FIRST_INDEX;
 use super::index::Index;
 use crate::axes::{Axis, LINE, Runs, arranged, points};
@@ -15,18 +17,20 @@ const WIDE_ROW: usize = 4 * LINE;
 
 pub struct Operands {
     pub axes: Vec<Axis>,
-    pub indices: Vec<Index>,
+    pub indices: SmallVec<[Index; 1]>,
     size: usize,
     /// Whether the lanes kernel has the pass's formula.
     has_lanes: bool,
 }
 
+type Nests = SmallVec<[Nest; 1]>;
+
 pub struct Nest {
     pub row: Axis,
     /// Fastest first.
     pub outer: Vec<Axis>,
-    /// Each operand's offset at the first point.
-    pub start: Vec<isize>,
+    /// Its strides are each operand's offset at the first point.
+    pub start: Axis,
 }
 
 impl Operands {
@@ -34,18 +38,26 @@ impl Operands {
         let lookups =
             || pass.accesses().enumerate().flat_map(|(k, a)| a.lookups.iter().map(move |l| (k, l)));
         let size = pass.target.dtype.size();
-        let indices: Vec<_> = (lookups().enumerate())
+        let indices: SmallVec<[Index; 1]> = (lookups().enumerate())
             .map(|(n, (operand, lookup))| Index::new(lookup, operand, FIRST_INDEX + n, size))
             .collect();
         let axes = pass.shape.iter().enumerate().map(|(axis, &extent)| {
             let stride =
                 |k| pass.accesses().nth(k).map_or(0, |a| a.strides[axis] * a.dtype.size() as isize);
             let of_indices = lookups().map(|(_, l)| l.strides[axis] * l.dtype.size() as isize);
-            Axis::new(extent, (0..FIRST_INDEX).map(stride).chain(of_indices).collect::<Vec<_>>())
+            Axis::new(extent, (0..FIRST_INDEX).map(stride).chain(of_indices))
         });
         let has_lanes = matches!((&indices[..], &pass.factors[..]), ([index], [factor])
             if index.is_linear() && !factor.flip.any() && (index.operand == 0 || pass.combine == Combine::Set));
         Self { axes: axes.collect(), indices, size, has_lanes }
+    }
+
+    /// The indices, read from `start` on.
+    pub fn indices_at(&self, start: &Axis) -> impl Iterator<Item = Index> {
+        self.indices.iter().map(|index| Index {
+            origin: index.origin.moved(start.strides[index.column]),
+            ..index.clone()
+        })
     }
 
     pub fn looks_up(&self, axis: &Axis) -> bool {
@@ -58,32 +70,36 @@ impl Operands {
     }
 
     fn reach_over(&self, axes: &[Axis], column: usize) -> usize {
-        let width = FIRST_INDEX + self.indices.len();
         let own = self.indices.iter().filter(|index| index.operand == column);
-        let axes: Vec<_> =
-            axes.iter().cloned().chain(own.map(|index| index.reach(width))).collect();
-        Runs::of(&axes, column, self.size).footprint()
+        let axes = axes.iter().map(|axis| (axis.extent, axis.strides[column]));
+        Runs::along(axes.chain(own.map(Index::reach)), self.size).footprint()
     }
 
     /// The bytes of cache that one pass over an operand takes, at most.
     pub fn footprint(&self, column: usize) -> usize {
-        let (varying, slice): (Vec<_>, Vec<_>) =
-            self.axes.iter().cloned().partition(|a| self.looks_up(a));
-        self.reach(column)
-            .min(Runs::of(&slice, column, self.size).footprint().saturating_mul(points(&varying)))
+        let slice = self.axes.iter().filter(|axis| !self.looks_up(axis));
+        let slice = Runs::along(slice.map(|axis| (axis.extent, axis.strides[column])), self.size);
+        let slices = self.axes.iter().filter(|axis| self.looks_up(axis)).map(|axis| axis.extent);
+        self.reach(column).min(slice.footprint().saturating_mul(slices.product()))
     }
 
     pub fn outgrow_cache(&self, machine: &Machine) -> bool {
-        machine.outgrows_cache((0..FIRST_INDEX).map(|k| self.footprint(k)).sum())
+        machine.outgrows_cache(points(&self.axes).saturating_mul(FIRST_INDEX * LINE))
+            && machine.outgrows_cache((0..FIRST_INDEX).map(|k| self.footprint(k)).sum())
     }
 
     /// The operand whose locality decides the order: the indexed one that reaches furthest.
     fn table(&self) -> usize {
-        self.indices.iter().map(|index| index.operand).max_by_key(|&k| self.reach(k)).unwrap_or(0)
+        match &self.indices[..] {
+            [only] => only.operand,
+            all => {
+                all.iter().map(|index| index.operand).max_by_key(|&k| self.reach(k)).unwrap_or(0)
+            }
+        }
     }
 
     /// How far one step along `axis` moves in an operand; unmoved counts as furthest.
-    fn distance(&self, axis: &Axis, operand: usize) -> usize {
+    pub fn distance(&self, axis: &Axis, operand: usize) -> usize {
         let moving =
             self.indices.iter().filter(|i| i.operand == operand && axis.strides[i.column] != 0);
         match axis.strides[operand].unsigned_abs() {
@@ -93,15 +109,15 @@ impl Operands {
     }
 
     /// The loops of the pass: one nest, and another for the remainder if its row is cut.
-    pub fn nests(&self, machine: &Machine) -> Vec<Nest> {
+    pub fn nests(&self, machine: &Machine) -> Nests {
         let table = self.table();
         let dense = usize::from(table == 0);
         let key = |axis: &Axis| (self.distance(axis, table), self.distance(axis, dense));
         let mut outer = arranged(self.axes.clone(), key);
-        let single = Axis::new(1, vec![0; FIRST_INDEX + self.indices.len()]);
+        let single = Axis::new(1, (0..FIRST_INDEX + self.indices.len()).map(|_| 0));
         let Some(nearest) = (0..outer.len()).min_by_key(|&k| self.distance(&outer[k], dense))
         else {
-            return vec![Nest::whole(single, outer)];
+            return [Nest::whole(single, outer)].into_iter().collect();
         };
 
         // Where the table has no slices to follow, follow the operand on the other side.
@@ -123,7 +139,7 @@ impl Operands {
             && (own_parts || cached);
         if self.looks_up(&row) && (!lanes || row.extent < SHORTEST_LOOP) {
             outer.insert(0, row);
-            return vec![Nest::whole(single, outer)];
+            return [Nest::whole(single, outer)].into_iter().collect();
         }
         if vector && row.extent * self.size >= WIDE_ROW && self.outgrow_cache(machine) {
             // Wide rows can be reached in any order, so the other side's stream may as well be whole.
@@ -151,23 +167,31 @@ impl Operands {
 
 impl Nest {
     fn whole(row: Axis, outer: Vec<Axis>) -> Self {
-        Self { start: vec![0; row.strides.len()], row, outer }
+        Self { start: row.leap(0), row, outer }
     }
 
     /// With rows of `block` elements, stepped through at `position` among the outer loops.
-    fn cut(mut self, block: usize, position: usize) -> Vec<Self> {
+    fn cut(self, block: usize, position: usize) -> Nests {
         if block == self.row.extent {
-            return vec![self];
+            return SmallVec::from_buf([self]);
         }
-        let blocks = self.row.blocks(block).with_extent(self.row.extent / block);
-        let start = blocks.strides.iter().map(|stride| stride * blocks.extent as isize).collect();
-        let rest = Self {
-            row: self.row.with_extent(self.row.extent % block),
-            outer: self.outer.clone(),
-            start,
+        let nest = |(row, blocks, start): (Axis, Axis, Axis)| {
+            let mut outer = self.outer.clone();
+            if blocks.extent > 1 {
+                outer.insert(position, blocks);
+            }
+            Self { row, outer, start }
         };
-        self.row.extent = block;
-        self.outer.insert(position, blocks);
-        [self, rest].into_iter().filter(|nest| nest.row.extent > 0).collect()
+        cut(&self.row, block).map(nest).collect()
     }
+}
+
+/// An axis as whole blocks, and as what remains if anything does. Each is the axis of a block, the
+/// axis between blocks, and the step to the first.
+pub fn cut(axis: &Axis, block: usize) -> impl Iterator<Item = (Axis, Axis, Axis)> {
+    let whole = axis.extent / block;
+    let pieces = [(block, whole, 0), (axis.extent % block, 1, whole * block)];
+    pieces.into_iter().filter(|piece| piece.0 > 0).map(move |(extent, count, start)| {
+        (axis.with_extent(extent), axis.blocks(block).with_extent(count), axis.leap(start))
+    })
 }

@@ -3,10 +3,12 @@
 use std::ops::Range;
 use std::sync::OnceLock;
 
-use crate::axes::{Axis, arranged, coordinates, offsets, points};
+use smallvec::SmallVec;
+
+use crate::axes::{Axis, Places, Runs, arranged, coordinates, points};
 use crate::pass::Origin;
 use crate::simd::{Isa, Job};
-use crate::{DType, IndexError, Level, Lookup, Slots, pool};
+use crate::{DType, IndexError, Level, Lookup, Slots, threads};
 
 #[derive(Clone)]
 pub struct Index {
@@ -18,7 +20,7 @@ pub struct Index {
     pub wide: bool,
     pub bounds: Bounds,
     /// The extent and stride in bytes of each indexed axis, fastest first.
-    digits: Vec<(usize, isize)>,
+    pub digits: SmallVec<[(usize, isize); 2]>,
 }
 
 #[derive(Clone, Copy)]
@@ -76,11 +78,14 @@ impl Index {
         self.digits.iter().map(|digit| digit.1.unsigned_abs()).min().unwrap_or(0)
     }
 
-    /// The positions that it may name, as an axis with `width` strides.
-    pub fn reach(&self, width: usize) -> Axis {
-        let mut strides = vec![0; width];
-        strides[self.operand] = self.step() as isize;
-        Axis::new(self.bounds.extent, strides)
+    /// The extent and stride of the positions that it may name.
+    pub fn reach(&self) -> (usize, isize) {
+        (self.bounds.extent, self.step() as isize)
+    }
+
+    /// The part of its operand that one row can reach.
+    pub fn table(&self, row: &Axis, size: usize) -> Runs {
+        Runs::along([(row.extent, row.strides[self.operand]), self.reach()].into_iter(), size)
     }
 
     pub fn stride(&self) -> isize {
@@ -91,15 +96,12 @@ impl Index {
 /// An index, and where a batch's rows have their elements of it.
 pub struct Table {
     pub index: Index,
-    places: Vec<isize>,
-    contiguous: bool,
+    places: Places,
 }
 
 impl Table {
     pub fn new(index: Index, batch: &[Axis]) -> Self {
-        let places = offsets(batch, index.column);
-        let contiguous = places.iter().enumerate().all(|(k, &at)| at as usize == k * index.size());
-        Self { index, places, contiguous }
+        Self { places: Places::of(batch, index.column), index }
     }
 
     /// Adds to each of a batch's `offsets` what its index names.
@@ -124,7 +126,7 @@ impl Table {
         offsets: &mut [isize],
     ) -> Result<(), IndexError> {
         let (index, bounds) = (&self.index, self.index.bounds);
-        if self.contiguous && index.is_linear() {
+        if self.places.step() == Some(size_of::<I>() as isize) && index.is_linear() {
             // SAFETY: the table says that these are the indices.
             let values = unsafe { std::slice::from_raw_parts(base.cast::<I>(), offsets.len()) };
             let (stride, mut furthest) = (index.stride(), 0);
@@ -143,9 +145,9 @@ impl Table {
             return Ok(());
         }
         let (slowest, faster) = index.digits.split_last().expect("a lookup has a digit");
-        for (offset, &at) in offsets.iter_mut().zip(&self.places) {
+        for (row, offset) in offsets.iter_mut().enumerate() {
             // SAFETY: the caller's promise.
-            let value = unsafe { *base.offset(at).cast::<I>() }.into();
+            let value = unsafe { *base.offset(self.places.at(row)).cast::<I>() }.into();
             let mut position = bounds.position(value);
             if position >= bounds.extent {
                 return Err(IndexError { index: value, extent: bounds.extent });
@@ -180,8 +182,12 @@ impl Check {
     /// The index tensor is valid.
     pub unsafe fn run(&self, level: Level, slots: Slots) -> Result<(), IndexError> {
         let count = self.inner.extent * points(&self.outer);
+        if threads::is_serial(count * self.index.size()) {
+            // SAFETY: the caller's promise.
+            return unsafe { level.run(Scan { check: self, slots, range: 0..count }) };
+        }
         first_error(|report| {
-            pool::for_ranges(count, count * self.index.size(), |range| {
+            threads::for_ranges(count, count * self.index.size(), |range| {
                 // SAFETY: the caller's promise.
                 report(unsafe { level.run(Scan { check: self, slots, range }) });
             });

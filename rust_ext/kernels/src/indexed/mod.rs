@@ -7,32 +7,34 @@
 //! serial run, so the result has the same bits at every thread count.
 
 mod arrange;
+mod batches;
 mod index;
 mod lanes;
 mod run;
+mod wide;
 
-use crate::axes::{Axis, LINE, Runs, each, offsets, points};
+use smallvec::SmallVec;
+
+use crate::axes::{Axis, LINE, Runs, each, points};
 use crate::formula::Spec;
 use crate::pass::Origin;
-use crate::{Combine, Flip, Machine, Pass};
+use crate::{Combine, Flip, IndexError, Level, Machine, Pass, Slots};
 use arrange::{Nest, Operands};
-use index::{Check, Table};
+use batches::{BATCH_ROWS, Batches, LEAD_ROWS};
+use index::Check;
 use lanes::Lanes;
 
 /// Axes have strides for the target and two factors, and from here on for each index tensor.
 const FIRST_INDEX: usize = 3;
 
-/// Rows in a batch: their three tables of offsets then take half of L1.
-const BATCH_ROWS: usize = 1024;
 /// Batches that a pass is cut into at least, where it has the rows, to share among threads.
 const BATCHES: usize = 64;
 /// A batch of less work than this would be mostly bookkeeping.
 const SMALLEST_BATCH: usize = 16 << 10;
 
-/// How far ahead rows are fetched: about a core's bandwidth times the latency of memory, and the
-/// misses that it keeps open. Half or twice as far was no quicker on Zen 5.
+/// How far ahead rows are fetched: about a core's bandwidth times the latency of memory. Half
+/// or twice as far was no quicker on Zen 5.
 const LEAD_BYTES: usize = 8 << 10;
-const LEAD_ROWS: usize = 64;
 /// The pieces that a target is dealt out in: enough to even out, but not so small that a sorted
 /// index's rows alternate between threads.
 const PIECES: usize = 256;
@@ -41,7 +43,10 @@ const LARGEST_PIECE: usize = 64 << 10;
 pub struct Plan {
     /// What must pass before an indexed target is first written.
     checks: Vec<Check>,
+    level: Level,
+    /// One of these two is empty.
     parts: Vec<Part>,
+    wide: Vec<wide::Part>,
 }
 
 /// A loop nest whose extents need no remainder but that of its batches.
@@ -51,17 +56,7 @@ struct Part {
     flips: [Flip; 2],
     row: Axis,
     kernel: Kernel,
-    /// Which of an axis's strides each of the kernel's three operands has.
-    columns: [usize; 3],
-    /// The offsets of a batch's rows from its first, before lookups.
-    offsets: [Vec<isize>; 3],
-    /// The lookups that are resolved into the queue.
-    lookups: Vec<Table>,
-    /// The axes between batches, fastest first. The last step of the first has `last_rows`.
-    grid: Vec<Axis>,
-    last_rows: usize,
-    /// How many consecutive batches may meet in a target element.
-    group: usize,
+    batches: Batches,
     /// If threads may instead own pieces of the target, the log2 of a piece's bytes.
     piece_bits: Option<u32>,
     stream: bool,
@@ -85,16 +80,37 @@ enum Kernel {
 }
 
 impl Plan {
-    pub fn new(pass: &Pass, machine: &Machine) -> Self {
+    /// With `count`, the pass is a mean of 16-bit floats, and that is each element's first count.
+    pub fn new(pass: &Pass, count: Option<Origin>, machine: &Machine) -> Self {
         let operands = Operands::of(pass);
         let guarded = if pass.target.lookups.is_empty() { &[][..] } else { &operands.indices };
         let checks = guarded.iter().map(|index| Check::new(index, &operands.axes)).collect();
-        let nests = operands.nests(machine);
-        Self {
-            checks,
-            parts: nests.iter().map(|nest| Part::new(pass, &operands, nest, machine)).collect(),
+        let mut plan = Self { checks, level: machine.level, parts: Vec::new(), wide: Vec::new() };
+        if count.is_some() || wide::is_needed(pass) {
+            plan.wide = wide::parts(pass, &operands, count, machine);
+        } else {
+            let nests = operands.nests(machine);
+            plan.parts =
+                nests.iter().map(|nest| Part::new(pass, &operands, nest, machine)).collect();
+        }
+        plan
+    }
+
+    /// # Safety
+    /// As [`crate::Plan::run`].
+    pub unsafe fn run(&self, slots: Slots) -> Result<(), IndexError> {
+        // SAFETY: the caller's promise.
+        unsafe {
+            self.checks.iter().try_for_each(|check| check.run(self.level, slots))?;
+            self.parts.iter().try_for_each(|part| part.run(slots))?;
+            self.wide.iter().try_for_each(|part| part.run(slots))
         }
     }
+}
+
+/// The log2 of the bytes in a piece of a target that spans `reach`.
+fn piece_bits(reach: usize) -> u32 {
+    (reach / PIECES).clamp(LINE, LARGEST_PIECE).ilog2()
 }
 
 impl Part {
@@ -103,19 +119,15 @@ impl Part {
         let (size, row) = (spec.dtype.size(), &nest.row);
         let flips =
             [0, 1].map(|k| pass.factors.get(k).map_or(Flip::default(), |factor| factor.flip));
-        let mut indices = operands.indices.clone();
-        for index in &mut indices {
-            index.origin = index.origin.moved(nest.start[index.column]);
-        }
+        let mut indices: SmallVec<[_; 1]> = operands.indices_at(&nest.start).collect();
         let (mut origins, mut columns) =
-            (each(|k| Origin::of(pass)[k].moved(nest.start[k])), [0, 1, 2]);
+            (each(|k| Origin::of(pass)[k].moved(nest.start.strides[k])), [0, 1, 2]);
         let mut spans = each(|k| Runs::of(std::slice::from_ref(row), k, size));
         let kernel = if operands.looks_up(row) {
             let index = indices.pop().expect("only a lone index varies along a row");
             (origins[2], columns[2]) = (index.origin, index.column);
             spans[2] = Runs::of(std::slice::from_ref(row), index.column, index.size());
-            spans[index.operand] =
-                Runs::of(&[row.clone(), index.reach(row.strides.len())], index.operand, size);
+            spans[index.operand] = index.table(row, size);
             let table_bytes = spans[index.operand].footprint();
             Kernel::Lanes(Lanes::new(index, spec, row, table_bytes))
         } else {
@@ -124,8 +136,6 @@ impl Part {
 
         let row_traffic = row.extent * size * (1 + pass.factors.len());
         let rows = (points(&nest.outer) / BATCHES).max(SMALLEST_BATCH / row_traffic);
-        let (batch, grid, last_rows) = batches(&nest.outer, rows.clamp(1, BATCH_ROWS));
-        let conflicts = grid.iter().rposition(|axis| axis.strides[0] == 0 && axis.extent > 1);
         // In time, an indexed row costs a line however narrow it is, and so does a lone element.
         let cost = match kernel {
             Kernel::Lanes(_) | Kernel::Strided => row.extent * LINE,
@@ -140,12 +150,7 @@ impl Part {
                 && kernel.can_stream(row, size)
                 && operands.outgrow_cache(machine),
             kernel,
-            columns,
-            offsets: columns.map(|column| offsets(&batch, column)),
-            lookups: indices.into_iter().map(|index| Table::new(index, &batch)).collect(),
-            group: conflicts.map_or(1, |last| points(&grid[..=last])),
-            grid,
-            last_rows,
+            batches: Batches::new(&nest.outer, rows.clamp(1, BATCH_ROWS), columns, indices),
             piece_bits: None,
             wanted: [false; 3],
             lead: 0,
@@ -154,9 +159,11 @@ impl Part {
         };
         part.choose_prefetches(operands, nest, &spans, machine);
         // Every owner reads all the indices, which only rows, or misses, repay.
-        if !matches!(part.kernel, Kernel::Lanes(_)) && (row.extent * size >= LINE || part.wanted[0])
+        if part.batches.group > 1
+            && !matches!(part.kernel, Kernel::Lanes(_))
+            && (row.extent * size >= LINE || part.wanted[0])
         {
-            part.piece_bits = Some((operands.reach(0) / PIECES).clamp(LINE, LARGEST_PIECE).ilog2());
+            part.piece_bits = Some(piece_bits(operands.reach(0)));
         }
         part
     }
@@ -173,18 +180,19 @@ impl Part {
         let longest =
             if matches!(self.kernel, Kernel::Strided) { LEAD_BYTES / 4 } else { machine.l2 / 2 };
         self.wanted = each(|k| {
-            let step =
-                nest.outer.first().map_or(0, |axis| axis.strides[self.columns[k]].unsigned_abs());
-            let jumps = self.lookups.iter().any(|table| table.index.operand == k)
-                || step > spans[k].bytes + LINE;
+            let step = nest
+                .outer
+                .first()
+                .map_or(0, |axis| axis.strides[self.batches.columns[k]].unsigned_abs());
+            let jumps = self.batches.looks_up(k) || step > spans[k].bytes + LINE;
             let shuffled = lanes.is_some_and(|lanes| lanes.index.operand == k);
             // The hardware follows a factor that is read in order, but not fast enough from memory.
             let helps =
                 jumps || (step > 0 && (shuffled || (k > 0 && operands.outgrow_cache(machine))));
-            let dense = spans[k].between.is_empty()
-                && spans[k].bytes <= longest.min(self.row.extent * LINE);
+            let dense =
+                spans[k].count == 1 && spans[k].bytes <= longest.min(self.row.extent * LINE);
             let staged = k == 0 && self.stream && lanes.is_some();
-            helps && dense && !staged && operands.footprint(self.columns[k]) > machine.l2
+            helps && dense && !staged && operands.footprint(self.batches.columns[k]) > machine.l2
         });
         let widest =
             (0..3).filter(|&k| self.wanted[k]).map(|k| spans[k].bytes).fold(LINE, usize::max);
@@ -224,17 +232,4 @@ impl Kernel {
         };
         writes_lines && row.strides[0] == size as isize && row.extent * size >= LINE
     }
-}
-
-/// Cuts axes into those of a batch of at most `wanted` rows and those between batches, and gives
-/// the rows of the batch that ends the first of the latter.
-fn batches(axes: &[Axis], wanted: usize) -> (Vec<Axis>, Vec<Axis>, usize) {
-    let Some(cut) = (0..axes.len()).find(|&k| points(&axes[..=k]) > wanted) else {
-        return (axes.to_vec(), Vec::new(), points(axes));
-    };
-    let (inner, axis) = (points(&axes[..cut]), &axes[cut]);
-    let block = wanted / inner;
-    let batch = [&axes[..cut], &[axis.with_extent(block)]].concat();
-    let grid = [&[axis.blocks(block)], &axes[cut + 1..]].concat();
-    (batch, grid, inner * ((axis.extent - 1) % block + 1))
 }

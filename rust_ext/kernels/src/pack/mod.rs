@@ -55,7 +55,7 @@ impl Mover {
     pub fn new(axes: Vec<Axis>, size: usize, level: Level) -> Self {
         let axes = arranged(axes, |axis| axis.strides[TO]);
         let (unit, rest) = match axes.split_first() {
-            Some((first, rest)) if first.strides == [size as isize; 2] => {
+            Some((first, rest)) if first.strides[..] == [size as isize; 2] => {
                 (size * first.extent, rest)
             }
             _ => (size, &axes[..]),

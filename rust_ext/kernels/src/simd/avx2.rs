@@ -5,7 +5,7 @@
 use std::arch::x86_64::*;
 use std::ops::Range;
 
-use super::{Isa, Job, cast, portable};
+use super::{Halves, Isa, Job, cast, portable};
 use crate::DType;
 use crate::axes::LINE;
 use crate::element::{Arith, Element};
@@ -83,6 +83,31 @@ impl Isa for Avx2 {
     }
 
     #[inline(always)]
+    unsafe fn widen<T: Element>(halves: Halves) -> Line {
+        let [low, high]: [__m128i; 2] = cast(halves);
+        match T::DTYPE {
+            DType::F16 => cast([_mm256_cvtph_ps(low), _mm256_cvtph_ps(high)]),
+            _ => [
+                _mm256_slli_epi32::<16>(_mm256_cvtepu16_epi32(low)),
+                _mm256_slli_epi32::<16>(_mm256_cvtepu16_epi32(high)),
+            ],
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn narrow<T: Element>([low, high]: Line) -> Halves {
+        if T::DTYPE == DType::F16 {
+            return cast([
+                _mm256_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(cast(low)),
+                _mm256_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(cast(high)),
+            ]);
+        }
+        let (low, high) =
+            (_mm256_srli_epi32::<16>(rounded(low)), _mm256_srli_epi32::<16>(rounded(high)));
+        cast(_mm256_permute4x64_epi64::<0b11_01_10_00>(_mm256_packus_epi32(low, high)))
+    }
+
+    #[inline(always)]
     unsafe fn apply<T: Element>(op: Arith, a: Line, b: Line) -> Line {
         [apply::<T>(op, a[0], b[0]), apply::<T>(op, a[1], b[1])]
     }
@@ -154,7 +179,11 @@ unsafe fn halves(op: Arith, a: __m128i, b: __m128i) -> __m128i {
 
 #[inline(always)]
 unsafe fn brain(op: Arith, a: __m256i, b: __m256i) -> __m256i {
-    let exact: __m256i = cast(floats(op, cast(a), cast(b)));
+    rounded(cast(floats(op, cast(a), cast(b))))
+}
+
+#[inline(always)]
+unsafe fn rounded(exact: __m256i) -> __m256i {
     let odd = _mm256_and_si256(_mm256_srli_epi32::<16>(exact), _mm256_set1_epi32(1));
     _mm256_add_epi32(_mm256_add_epi32(exact, _mm256_set1_epi32(0x7fff)), odd)
 }

@@ -5,7 +5,7 @@
 use std::arch::x86_64::*;
 use std::ops::Range;
 
-use super::{Isa, Job, Pattern, cast, portable};
+use super::{Halves, Isa, Job, Pattern, cast, portable};
 use crate::DType;
 use crate::element::{Arith, Element};
 
@@ -93,6 +93,22 @@ impl Isa for Avx512 {
     }
 
     #[inline(always)]
+    unsafe fn widen<T: Element>(halves: Halves) -> __m512i {
+        match T::DTYPE {
+            DType::F16 => cast(_mm512_cvtph_ps(cast(halves))),
+            _ => _mm512_slli_epi32::<16>(_mm512_cvtepu16_epi32(cast(halves))),
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn narrow<T: Element>(line: __m512i) -> Halves {
+        cast(match T::DTYPE {
+            DType::F16 => _mm512_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(cast(line)),
+            _ => _mm512_cvtepi32_epi16(_mm512_srli_epi32::<16>(rounded(line))),
+        })
+    }
+
+    #[inline(always)]
     unsafe fn apply<T: Element>(op: Arith, a: __m512i, b: __m512i) -> __m512i {
         match (T::DTYPE, op) {
             (DType::F32, _) | (DType::C64, Arith::Add) => cast(floats(op, cast(a), cast(b))),
@@ -149,7 +165,11 @@ unsafe fn halves(op: Arith, a: __m256i, b: __m256i) -> __m256i {
 /// from bf16s has an empty low half, so rounding cannot carry it into infinity.
 #[inline(always)]
 unsafe fn brain(op: Arith, a: __m512i, b: __m512i) -> __m512i {
-    let exact: __m512i = cast(floats(op, cast(a), cast(b)));
+    rounded(cast(floats(op, cast(a), cast(b))))
+}
+
+#[inline(always)]
+unsafe fn rounded(exact: __m512i) -> __m512i {
     let odd = _mm512_and_si512(_mm512_srli_epi32::<16>(exact), _mm512_set1_epi32(1));
     _mm512_add_epi32(_mm512_add_epi32(exact, _mm512_set1_epi32(0x7fff)), odd)
 }

@@ -93,6 +93,9 @@ pub(crate) struct Pattern {
     pub store: u32,
 }
 
+/// The 16-bit floats that fill a line once they are `f32`s.
+pub(crate) type Halves = [u16; LINE / 4];
+
 /// Operations on 64 bytes. The defaults are the portable versions.
 ///
 /// # Safety
@@ -209,6 +212,20 @@ pub(crate) trait Isa {
     unsafe fn transpose_quarters(lines: [Self::Line; 4]) -> [Self::Line; 4] {
         // SAFETY: lines are 64 plain bytes.
         unsafe { cast(portable::transpose_quarters(cast(lines))) }
+    }
+
+    /// `T` is `f16` or `bf16`.
+    #[inline(always)]
+    unsafe fn widen<T: Element>(halves: Halves) -> Self::Line {
+        // SAFETY: lines are 64 plain bytes.
+        unsafe { cast(portable::widen::<T>(halves)) }
+    }
+
+    /// Rounds to nearest even. Any NaN must stem from `T`s or from arithmetic.
+    #[inline(always)]
+    unsafe fn narrow<T: Element>(line: Self::Line) -> Halves {
+        // SAFETY: lines are 64 plain bytes.
+        unsafe { portable::narrow::<T>(cast(line)) }
     }
 
     #[inline(always)]

@@ -3,9 +3,12 @@
 use std::array::from_fn;
 use std::ops::Range;
 
-use super::{Isa, Job};
+use half::{bf16, f16};
+
+use super::{Halves, Isa, Job};
+use crate::DType;
 use crate::axes::LINE;
-use crate::element::{Arith, Element};
+use crate::element::{Arith, Element, narrow_bf16, widen_bf16};
 
 pub struct Portable;
 
@@ -55,6 +58,22 @@ pub fn interleave<const UNIT: usize>(a: [u8; LINE], b: [u8; LINE]) -> [[u8; LINE
 #[inline(always)]
 pub fn transpose_quarters(lines: [[u128; 4]; 4]) -> [[u128; 4]; 4] {
     from_fn(|column| from_fn(|row| lines[row][column]))
+}
+
+#[inline(always)]
+pub fn widen<T: Element>(halves: Halves) -> [f32; LINE / 4] {
+    halves.map(|bits| match T::DTYPE {
+        DType::F16 => f16::from_bits(bits).to_f32(),
+        _ => widen_bf16(bf16::from_bits(bits)),
+    })
+}
+
+#[inline(always)]
+pub fn narrow<T: Element>(values: [f32; LINE / 4]) -> Halves {
+    values.map(|value| match T::DTYPE {
+        DType::F16 => f16::from_f32(value).to_bits(),
+        _ => narrow_bf16(value).to_bits(),
+    })
 }
 
 #[inline(always)]

@@ -2,7 +2,7 @@
 //!
 //! The sizes come from sweeps over transposes, high ranks and random layouts on Zen 5.
 
-use super::shape::{Shape, cut};
+use super::shape::{Blocks, Shape, cut};
 use crate::Machine;
 use crate::axes::{Axis, LINE, Runs, each, points};
 
@@ -46,9 +46,9 @@ pub enum Method {
 #[derive(Debug)]
 pub struct Blocking {
     /// A tile's extent on each axis.
-    pub tile: Vec<usize>,
+    pub tile: Blocks,
     /// A region's extent on each axis: whole tiles, or the whole axis.
-    pub region: Vec<usize>,
+    pub region: Blocks,
     pub method: Method,
     /// Whether tiles cut across the target's order, for a factor that has another.
     pub crossed: bool,
@@ -88,7 +88,7 @@ impl Operands<'_> {
         Blocking { region: region.collect(), tile, method, crossed, reused }
     }
 
-    fn tile(&self, share: usize, machine: &Machine) -> (Vec<usize>, Method, bool) {
+    fn tile(&self, share: usize, machine: &Machine) -> (Blocks, Method, bool) {
         let (point, size) = (Shape::point(self.axes, self.size), self.size);
         let in_order = |budget: usize| point.clone().filled(budget.min(machine.l2 / 2));
         let tile = in_order(TILE);

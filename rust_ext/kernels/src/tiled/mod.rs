@@ -9,21 +9,43 @@
 
 mod blocking;
 mod crossing;
+mod direct;
 mod run;
 mod shape;
 
-use std::collections::HashMap;
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use crate::axes::{Axis, LINE, Runs, arranged, each, offsets, points};
 use crate::formula::Spec;
 use crate::pack::Mover;
 use crate::pass::Origin;
-use crate::{Flip, Machine, Pass};
+use crate::{Flip, Machine, Pass, Slots};
 use blocking::{Method, Operands, Role};
 use crossing::Crossing;
 use shape::{Grid, cut};
 
+/// A small pass is planned for the run after this many. One that is seen only once or twice, as
+/// when lengths keep changing, never repays it.
+const DIRECT_RUNS: u32 = 2;
+
 pub struct Plan {
+    work: Work,
+    machine: Machine,
+    tiling: OnceLock<Box<Tiling>>,
+    /// The runs without a tiling so far, unless it would not help.
+    runs: Option<AtomicU32>,
+}
+
+/// A pass, as this engine sees it.
+struct Work {
+    spec: Spec,
+    origins: [Origin; 3],
+    flips: [Flip; 3],
+    axes: Vec<Axis>,
+}
+
+struct Tiling {
     spec: Spec,
     origins: [Origin; 3],
     flips: [Flip; 3],
@@ -64,21 +86,58 @@ enum Kernel {
 impl Plan {
     pub fn new(pass: &Pass, machine: &Machine) -> Self {
         let spec = Spec::of(pass, machine.level);
-        let size = spec.dtype.size();
-        let axes = axes_of(pass, size);
         let flips = each(|k| pass.accesses().nth(k).map_or(Flip::default(), |access| access.flip));
-        let footprints = each(|k| Runs::of(&axes, k, size).footprint());
+        let axes = axes_of(pass, spec.dtype.size());
+        let work = Work { spec, origins: Origin::of(pass), flips, axes };
+        let tiling = match work.is_small() {
+            true => OnceLock::new(),
+            false => Box::new(Tiling::new(&work, machine)).into(),
+        };
+        let runs = (!work.is_one_row()).then(AtomicU32::default);
+        Self { work, machine: *machine, tiling, runs }
+    }
+
+    /// # Safety
+    /// As [`crate::Plan::run`].
+    pub unsafe fn run(&self, slots: Slots) {
+        // Only one caller makes the tiling, and no other waits for it.
+        let is_due = |runs: &AtomicU32| runs.fetch_add(1, Relaxed) == DIRECT_RUNS;
+        if self.tiling.get().is_none() && self.runs.as_ref().is_some_and(is_due) {
+            _ = self.tiling.set(Box::new(Tiling::new(&self.work, &self.machine)));
+        }
+        // SAFETY: the caller's promise.
+        unsafe {
+            match self.tiling.get() {
+                Some(tiling) => tiling.run(slots),
+                None => self.work.run(slots),
+            }
+        }
+    }
+}
+
+impl Work {
+    fn traffic(&self) -> usize {
+        points(&self.axes) * self.spec.dtype.size() * (2 + usize::from(self.spec.product))
+    }
+}
+
+impl Tiling {
+    fn new(work: &Work, machine: &Machine) -> Self {
+        let &Work { spec, origins, flips, ref axes } = work;
+        let size = spec.dtype.size();
+        let footprints = each(|k| Runs::of(axes, k, size).footprint());
         let footprint: usize = footprints.iter().sum();
         let (far, flipped) = (machine.outgrows_cache(footprint), flips.map(Flip::any));
-        let blocking = Operands { axes: &axes, size, flipped, footprints, far }.blocking(machine);
+        let blocking = Operands { axes, size, flipped, footprints, far }.blocking(machine);
 
-        let grid = Grid::new(&axes, &blocking.region, blocking.reused);
-        let (mut tiles, mut known) = (Vec::new(), HashMap::new());
+        let grid = Grid::new(axes, &blocking.region, blocking.reused);
+        let (mut tiles, mut known) = (Vec::new(), Vec::new());
         let mut steps_of = |region: &Vec<Axis>| {
             let inner = Grid::new(region, &blocking.tile, blocking.reused);
             let numbers: Vec<usize> = (inner.shapes.iter())
                 .map(|shape| {
-                    *known.entry(shape.clone()).or_insert_with(|| {
+                    known.iter().position(|other| other == shape).unwrap_or_else(|| {
+                        known.push(shape.clone());
                         tiles.push(Tile::new(shape, blocking.method, spec));
                         tiles.len() - 1
                     })
@@ -91,7 +150,7 @@ impl Plan {
 
         let mut plan = Self {
             spec,
-            origins: Origin::of(pass),
+            origins,
             flips,
             grid,
             regions,
@@ -100,13 +159,10 @@ impl Plan {
             side_by_side: false,
             fetch: [false; 3],
             fetch_rows: [false; 3],
-            traffic: points(&axes)
-                * size
-                * (1 + pass.factors.len())
-                * (1 + usize::from(blocking.crossed)),
+            traffic: work.traffic() * (1 + usize::from(blocking.crossed)),
         };
         if let Method::Rows { axes: count, roles } = blocking.method {
-            let tile = cut(&axes, &blocking.tile);
+            let tile = cut(axes, &blocking.tile);
             let run = |axes: &[Axis], k| Runs::of(axes, k, size);
             let row_bytes = points(&tile[..count]) * size;
             // The partial lines beside gaps go through the cache, so they must be few.
@@ -122,7 +178,7 @@ impl Plan {
                 large[k]
                     && footprints[k] >= footprints[0]
                     && roles[k] == Role::Contiguous
-                    && run(&tile, k).between.is_empty()
+                    && run(&tile, k).count == 1
             });
             let helps = if far {
                 !(streams && plan.stream)

@@ -2,18 +2,18 @@
 
 use std::ops::Range;
 
-use super::{Kernel, Plan, Tile};
+use super::{Kernel, Tile, Tiling};
 use crate::axes::{LINE, each};
 use crate::element::Element;
 use crate::rows::{self, Ahead, RowShape, Rows};
 use crate::scratch::with_scratch;
 use crate::writer::{Held, Holding};
-use crate::{Slots, pool, scalar, with_element};
+use crate::{Slots, scalar, threads, with_element};
 
 /// A tile, and where each operand's part of it starts.
 type Located<'a> = (&'a Tile, [*mut u8; 3]);
 
-impl Plan {
+impl Tiling {
     /// # Safety
     /// As [`crate::Plan::run`].
     pub unsafe fn run(&self, slots: Slots) {
@@ -23,7 +23,7 @@ impl Plan {
         let largest = &self.tiles[0];
         let held = usize::from(stream) * if self.side_by_side { largest.rows[0].len() } else { 1 };
         let ends = each(|k| largest.packed[..=k].iter().sum::<usize>().next_multiple_of(LINE));
-        pool::for_ranges(self.grid.len(), self.traffic, |regions| {
+        threads::for_ranges(self.grid.len(), self.traffic, |regions| {
             with_scratch(ends[2] + held * size_of::<Held>(), |scratch| {
                 // SAFETY: the caller's promise; regions share no target element.
                 unsafe {

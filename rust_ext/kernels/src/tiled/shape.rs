@@ -1,6 +1,11 @@
 //! Boxes in a pass's iteration space: growing one to a budget, and cutting the space into them.
 
+use smallvec::{SmallVec, smallvec};
+
 use crate::axes::{Axis, LINE, coordinates, points};
+
+/// A number for each axis.
+pub type Blocks = SmallVec<[usize; 8]>;
 
 /// The axes of one block.
 pub fn cut(axes: &[Axis], blocks: &[usize]) -> Vec<Axis> {
@@ -12,20 +17,25 @@ pub fn cut(axes: &[Axis], blocks: &[usize]) -> Vec<Axis> {
 pub struct Shape<'a> {
     axes: &'a [Axis],
     size: usize,
-    pub blocks: Vec<usize>,
+    pub blocks: Blocks,
     /// What a part of each axis had best be a multiple of.
-    grain: Vec<usize>,
+    grain: Blocks,
 }
 
 impl<'a> Shape<'a> {
     /// One element, to grow by whole vectors.
     pub fn point(axes: &'a [Axis], size: usize) -> Self {
-        Self { axes, size, blocks: vec![1; axes.len()], grain: vec![LINE / size; axes.len()] }
+        Self {
+            axes,
+            size,
+            blocks: smallvec![1; axes.len()],
+            grain: smallvec![LINE / size; axes.len()],
+        }
     }
 
     /// One tile, to grow by whole tiles.
     pub fn of_tiles(axes: &'a [Axis], size: usize, tile: &[usize]) -> Self {
-        Self { axes, size, blocks: tile.to_vec(), grain: tile.to_vec() }
+        Self { axes, size, blocks: tile.into(), grain: tile.into() }
     }
 
     fn bytes(&self) -> usize {
@@ -46,7 +56,7 @@ impl<'a> Shape<'a> {
     /// With about `run` bytes of the operand's fastest axes.
     pub fn widened(mut self, operand: usize, run: usize) -> Self {
         let axes = self.axes;
-        let mut order: Vec<_> =
+        let mut order: Blocks =
             (0..axes.len()).filter(|&k| axes[k].strides[operand] != 0).collect();
         order.sort_by_key(|&k| axes[k].strides[operand]);
         let mut held = self.size;

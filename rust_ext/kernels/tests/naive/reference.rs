@@ -1,5 +1,7 @@
 //! A pass, one point after another, with arithmetic that shares nothing with the kernels'.
 
+use std::collections::HashMap;
+
 use half::{bf16, f16};
 use num_complex::Complex64;
 use stridebench_kernels::{Access, Combine, DType, IndexError, Pass};
@@ -16,6 +18,11 @@ use Value::*;
 
 pub fn run(pass: &Pass, memory: &mut [Buffer]) -> Result<(), IndexError> {
     let mut point = vec![0; pass.shape.len()];
+    // Where updates can meet, 16-bit floats accumulate in f32.
+    let meet = pass.shape.iter().zip(&pass.target.strides).any(|(&n, &s)| n > 1 && s == 0);
+    let widens = matches!(pass.target.dtype, DType::F16 | DType::Bf16) && meet;
+    let (working, mut unrounded) =
+        (if widens { DType::F32 } else { pass.target.dtype }, HashMap::new());
     for mut number in 0..pass.shape.iter().product() {
         for (at, &extent) in point.iter_mut().zip(&pass.shape).rev() {
             (*at, number) = ((number % extent) as isize, number / extent);
@@ -29,12 +36,17 @@ pub fn run(pass: &Pass, memory: &mut [Buffer]) -> Result<(), IndexError> {
             };
             let value = if factor.flip.neg { negated(value) } else { value };
             product = Some(
-                product.map_or(value, |first| rounded(combine(Combine::Mul, first, value), dtype)),
+                product
+                    .map_or(value, |first| rounded(combine(Combine::Mul, first, value), working)),
             );
         }
         let at = locate(&pass.target, &point, memory)?;
         let target = &mut memory[pass.target.slot];
-        let new = combine(pass.combine, load(target, dtype, at), product.unwrap());
+        let old = unrounded.get(&at).copied().unwrap_or_else(|| load(target, dtype, at));
+        let new = combine(pass.combine, old, product.unwrap());
+        if widens {
+            unrounded.insert(at, rounded(new, working));
+        }
         store(target, dtype, at, new);
     }
     Ok(())

@@ -119,7 +119,7 @@ impl Maker {
             length = length * extents[axis] + if self.one_in(6) { self.below(9) } else { 0 };
         }
         let offset = self.pick(&[0, 0, 1, 5]);
-        (strides, offset as isize, offset + length + 40)
+        (strides, offset as isize, offset + length)
     }
 
     fn access(&mut self, dtype: DType, indexed: bool, may_broadcast: bool) -> Access {

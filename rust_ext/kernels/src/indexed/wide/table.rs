@@ -1,0 +1,222 @@
+//! Accumulates a tile in a table that has an `f32` for each target element in its reach.
+
+use std::ops::Range;
+
+use super::Walk;
+use super::vector::{LANES, Terms};
+use crate::IndexError;
+use crate::axes::{Axis, arranged, coordinates, each, points};
+use crate::element::{Arith, Element};
+use crate::indexed::index::Index;
+use crate::simd::Isa;
+
+const CELL: usize = size_of::<f32>();
+
+pub struct Table {
+    /// The table's fastest axis and its others, with their strides in the target.
+    run: Axis,
+    runs: Vec<Axis>,
+    /// The cells from one run to the next.
+    pitch: usize,
+    /// The axes between tiles.
+    tiles: Vec<Axis>,
+}
+
+#[derive(Default)]
+pub struct Sums {
+    values: Vec<f32>,
+    /// For a mean, the updates of each cell, or of each row at its first cell.
+    counts: Vec<u64>,
+}
+
+impl Sums {
+    pub fn bytes(&self) -> usize {
+        size_of_val(&self.values[..]) + size_of_val(&self.counts[..])
+    }
+
+    /// Room for `cells` values and a vector more, that starts on a cache line.
+    pub fn room(&mut self, cells: usize) -> *mut f32 {
+        if self.values.len() < cells + 2 * LANES {
+            self.values = vec![0.0; cells + 2 * LANES];
+        }
+        let start = self.values.as_mut_ptr();
+        start.wrapping_add(start.addr().wrapping_neg() / CELL % LANES)
+    }
+}
+
+impl Table {
+    /// Lays the table out in the target's order, and points `tile`, `tiles` and the target's
+    /// `indices` at it instead. If `has_row`, the tile's first axis is the table's fastest.
+    pub fn new(
+        tile: &mut [Axis],
+        tiles: &mut [Axis],
+        indices: &mut [Index],
+        has_row: bool,
+    ) -> Self {
+        let mut axes: Vec<_> = tile.iter_mut().map(|a| (a.extent, &mut a.strides[0])).collect();
+        let own = indices.iter_mut().filter(|index| index.operand == 0);
+        axes.extend(own.flat_map(|index| &mut index.digits).map(|(n, stride)| (*n, stride)));
+        axes[usize::from(has_row)..].sort_by_key(|(_, stride)| **stride);
+        let mut runs: Vec<_> = axes.iter().map(|(n, stride)| Axis::new(*n, [**stride])).collect();
+        let mut cells = 1;
+        for (position, (extent, stride)) in axes.into_iter().enumerate() {
+            (*stride, cells) = ((cells * CELL) as isize, cells * extent);
+            if has_row && position == 0 {
+                // Rows are whole vectors, so that none is ever stored in part.
+                cells = cells.next_multiple_of(LANES);
+            }
+        }
+        if !has_row {
+            runs = arranged(runs, |_| ());
+        }
+        let run = if runs.is_empty() { Axis::new(1, [0]) } else { runs.remove(0) };
+        let table = Self { pitch: cells / points(&runs), run, runs, tiles: tiles.to_vec() };
+        tiles.iter_mut().for_each(|axis| axis.strides[0] = 0);
+        table
+    }
+
+    /// # Safety
+    /// As [`crate::Plan::run`].
+    #[inline(always)]
+    pub(super) unsafe fn run<S: Isa, T: Element, const ADDS: bool>(
+        &self,
+        terms: &Terms<S, T, ADDS>,
+        walk: &mut Walk,
+        tile: usize,
+        batches: Range<usize>,
+        sums: &mut Sums,
+    ) -> Result<(), IndexError> {
+        let (row, cells) = (&walk.part.row, self.pitch * points(&self.runs));
+        let values = sums.room(cells);
+        let start = terms.bases[0].wrapping_offset(offset(&self.tiles, tile));
+        sums.counts.clear();
+        sums.counts.resize(if terms.count.is_some() { cells } else { 0 }, 0);
+        // SAFETY: the caller's promise, and the batches' offsets are inside the table.
+        unsafe {
+            self.exchange::<S, T, ADDS>(walk, start, values, false);
+            for batch in batches {
+                let rows = walk.next(batch)?;
+                if row.extent == 1 {
+                    elements(terms, walk, rows, values);
+                } else {
+                    whole_rows(terms, walk, rows, values);
+                }
+                if terms.count.is_some() {
+                    walk.queue[0][..rows]
+                        .iter()
+                        .for_each(|&at| sums.counts[at as usize / CELL] += 1);
+                }
+            }
+            if let Some(initial) = terms.count {
+                for (cell, &count) in sums.counts.iter().enumerate().filter(|(_, n)| **n > 0) {
+                    let by = (count as i64 + initial) as f32;
+                    (cell..cell + row.extent).for_each(|cell| *values.add(cell) /= by);
+                }
+            }
+            self.exchange::<S, T, ADDS>(walk, start, values, true);
+        }
+        Ok(())
+    }
+
+    /// Widens the target's elements into the table, or rounds them `back`.
+    #[inline(always)]
+    unsafe fn exchange<S: Isa, T: Element, const ADDS: bool>(
+        &self,
+        walk: &Walk,
+        start: *mut u8,
+        values: *mut f32,
+        back: bool,
+    ) {
+        let (extent, stride) = (self.run.extent, self.run.strides[0]);
+        for run in 0..points(&self.runs) {
+            let cell = run * self.pitch;
+            if walk.share.is_some_and(|share| share.owned(&[(cell * CELL) as isize]) == 0) {
+                continue;
+            }
+            let start = start.wrapping_offset(offset(&self.runs, run));
+            for first in (0..extent).step_by(LANES) {
+                let (at, count) =
+                    (start.wrapping_offset(first as isize * stride), LANES.min(extent - first));
+                // SAFETY: the caller's promise. What spills past a run is overwritten by the next.
+                unsafe {
+                    let cells = values.add(cell + first).cast();
+                    if back {
+                        Terms::<S, T, ADDS>::store(at, stride, count, S::load(cells));
+                    } else {
+                        S::store(cells, Terms::<S, T, ADDS>::load(at, stride, count));
+                    }
+                }
+            }
+        }
+    }
+}
+
+#[inline(always)]
+fn offset(axes: &[Axis], point: usize) -> isize {
+    coordinates(axes, point).map(|(axis, at)| axis.strides[0] * at as isize).sum()
+}
+
+#[inline(always)]
+unsafe fn whole_rows<S: Isa, T: Element, const ADDS: bool>(
+    terms: &Terms<S, T, ADDS>,
+    walk: &Walk,
+    rows: usize,
+    values: *mut f32,
+) {
+    let (extent, strides) = (walk.part.row.extent, each(|k| walk.part.row.strides[k]));
+    for row in 0..rows {
+        let [cell, a, b] = each(|k| walk.queue[k][row]);
+        for first in (0..extent).step_by(LANES) {
+            // SAFETY: the caller's promise.
+            unsafe {
+                let sums = values.byte_offset(cell).add(first).cast();
+                let updates = terms.of_row([a, b], strides, first, LANES.min(extent - first));
+                S::store(sums, Terms::<S, T, ADDS>::join(S::load(sums), updates));
+            }
+        }
+    }
+}
+
+/// Updates are widened a vector at a time, and then join their cells one by one.
+#[inline(always)]
+unsafe fn elements<S: Isa, T: Element, const ADDS: bool>(
+    terms: &Terms<S, T, ADDS>,
+    walk: &Walk,
+    rows: usize,
+    values: *mut f32,
+) {
+    let steps = each(|k| walk.part.batches.step(k));
+    for first in (0..rows).step_by(LANES) {
+        let (lanes, mut updates) = (first..rows.min(first + LANES), [0f32; LANES]);
+        // SAFETY: the caller's promise.
+        unsafe {
+            let mut line =
+                factor::<S, T, ADDS>(terms.bases[1], &walk.queue[1][lanes.clone()], steps[1]);
+            if terms.product {
+                let other =
+                    factor::<S, T, ADDS>(terms.bases[2], &walk.queue[2][lanes.clone()], steps[2]);
+                line = S::apply::<f32>(Arith::Mul, line, other);
+            }
+            S::store(updates.as_mut_ptr().cast(), terms.signed(line));
+            for (&cell, update) in walk.queue[0][lanes].iter().zip(updates) {
+                let sum = values.byte_offset(cell);
+                *sum = (*sum).apply(Terms::<S, T, ADDS>::JOIN, update);
+            }
+        }
+    }
+}
+
+#[inline(always)]
+unsafe fn factor<S: Isa, T: Element, const ADDS: bool>(
+    base: *const u8,
+    offsets: &[isize],
+    step: Option<isize>,
+) -> S::Line {
+    // SAFETY: the caller's promise.
+    unsafe {
+        match step {
+            Some(2) => Terms::<S, T, ADDS>::load(base.offset(offsets[0]), 2, offsets.len()),
+            _ => Terms::<S, T, ADDS>::pick(base, offsets),
+        }
+    }
+}
