@@ -26,6 +26,8 @@ pub use machine::Machine;
 pub use pass::{Access, Combine, DType, Flip, IndexError, Lookup, Pass, Slots};
 pub use simd::Level;
 
+use pass::Origin;
+
 /// How to run one pass. It depends on layouts alone, so it serves any tensors that have them.
 pub struct Plan(Engine);
 
@@ -38,25 +40,28 @@ impl Plan {
     /// # Panics
     /// If the pass is empty, or has a number of factors that its `combine` does not take.
     pub fn new(pass: &Pass, machine: &Machine) -> Self {
+        Self::of(pass, None, true, machine)
+    }
+
+    fn of(pass: &Pass, count: Option<Origin>, spares_target: bool, machine: &Machine) -> Self {
         assert!(!pass.shape.contains(&0), "an empty pass needs no plan");
         if pass.combine == Combine::Set && pass.accesses().all(|access| access.lookups.is_empty()) {
             Self(Engine::Tiled(tiled::Plan::new(pass, machine)))
         } else {
-            Self(Engine::Indexed(indexed::Plan::new(pass, None, machine)))
+            Self(Engine::Indexed(indexed::Plan::new(pass, count, spares_target, machine)))
         }
     }
 
     /// The plans for passes that run in order. A mean of 16-bit floats (see [`Combine::Divide`])
     /// becomes one plan, so that its sums are not rounded first. That keeps counts of its own.
-    pub fn all(mut passes: &[Pass], machine: &Machine) -> Vec<Self> {
-        let mut plans = Vec::with_capacity(passes.len());
-        while let [pass, ..] = passes {
-            let count = pass::narrow_mean(passes);
-            plans.push(match count {
-                Some(_) => Self(Engine::Indexed(indexed::Plan::new(pass, count, machine))),
-                None => Self::new(pass, machine),
-            });
-            passes = &passes[if count.is_some() { 4 } else { 1 }..];
+    /// A target that an earlier pass wrote is not spared if an index is out of range.
+    pub fn all(passes: &[Pass], machine: &Machine) -> Vec<Self> {
+        let (mut plans, mut done) = (Vec::with_capacity(passes.len()), 0);
+        while let (earlier, rest @ [pass, ..]) = passes.split_at(done) {
+            let count = pass::narrow_mean(rest);
+            let untouched = earlier.iter().all(|other| other.target.slot != pass.target.slot);
+            plans.push(Self::of(pass, count, untouched, machine));
+            done += if count.is_some() { 4 } else { 1 };
         }
         plans
     }

@@ -75,11 +75,20 @@ pub(crate) fn for_ranges(count: usize, traffic: usize, body: impl Fn(Range<usize
         return body(0..count);
     }
     let each = (traffic / width / BYTES_PER_JOB).clamp(1, JOBS_PER_THREAD);
-    let (jobs, next) = ((width * each).min(count), AtomicUsize::new(width));
-    for_each(width, &|mut job| {
-        while job < jobs {
-            body(count * job / jobs..count * (job + 1) / jobs);
-            job = if jobs > width { next.fetch_add(1, Relaxed) } else { jobs };
+    let jobs = (width * each).min(count);
+    let job = |job: usize| body(count * job / jobs..count * (job + 1) / jobs);
+    if jobs == width {
+        return for_each(width, &job);
+    }
+    // Each thread works through its own stretch, which may be in its cache, and then helps others.
+    let first = |owner: usize| jobs * owner / width;
+    let next: Vec<_> = (0..width).map(|owner| AtomicUsize::new(first(owner))).collect();
+    for_each(width, &|number| {
+        for owner in (number..width).chain(0..number) {
+            let taken = |at| (at < first(owner + 1)).then_some(at + 1);
+            while let Ok(at) = next[owner].fetch_update(Relaxed, Relaxed, taken) {
+                job(at);
+            }
         }
     });
 }

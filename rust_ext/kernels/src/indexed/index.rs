@@ -7,8 +7,12 @@ use smallvec::SmallVec;
 
 use crate::axes::{Axis, Places, Runs, arranged, coordinates, points};
 use crate::pass::Origin;
+use crate::scratch::with_scratch;
 use crate::simd::{Isa, Job};
 use crate::{DType, IndexError, Level, Lookup, Slots, threads};
+
+/// The most bits to clear for each index, so as to learn that they all differ: one cache line.
+const BITS_PER_INDEX: usize = 512;
 
 #[derive(Clone)]
 pub struct Index {
@@ -176,6 +180,37 @@ impl Check {
             arranged(own.filter(|axis| axis.strides[0] != 0).collect(), |axis| axis.strides[0]);
         let inner = if outer.is_empty() { Axis::new(1, [0]) } else { outer.remove(0) };
         Self { index: index.clone(), inner, outer }
+    }
+
+    /// Whether [`Self::all_differ`] is cheap, and shows that none of `updates` meet.
+    pub fn may_tell(&self, updates: usize) -> bool {
+        let extent = self.index.bounds.extent;
+        (self.index.operand, self.inner.extent, self.outer.len()) == (0, updates, 0)
+            && (updates..=updates.saturating_mul(BITS_PER_INDEX)).contains(&extent)
+    }
+
+    /// Whether the indices are in range and name different positions. It stops at the first repeat,
+    /// which random ones reach within about the root of their range.
+    ///
+    /// # Safety
+    /// The index tensor is valid.
+    pub unsafe fn all_differ(&self, slots: Slots) -> bool {
+        let (Index { origin, bounds, wide, .. }, stride) = (&self.index, self.inner.strides[0]);
+        let (start, words) = (origin.at(slots, 0), bounds.extent.div_ceil(64));
+        // SAFETY: the caller's promise; scratch memory is initialised and aligned.
+        with_scratch(words * size_of::<u64>(), |memory| unsafe {
+            let seen = std::slice::from_raw_parts_mut(memory.cast::<u64>(), words);
+            seen.fill(0);
+            (0..self.inner.extent as isize).all(|k| {
+                let at = start.offset(k * stride);
+                let position =
+                    bounds.position(if *wide { *at.cast() } else { (*at.cast::<i32>()).into() });
+                position < bounds.extent && {
+                    let (word, bit) = (&mut seen[position / 64], 1 << (position % 64));
+                    std::mem::replace(word, *word | bit) & bit == 0
+                }
+            })
+        })
     }
 
     /// # Safety

@@ -44,9 +44,11 @@ pub struct Plan {
     /// What must pass before an indexed target is first written.
     checks: Vec<Check>,
     level: Level,
-    /// One of these two is empty.
     parts: Vec<Part>,
+    /// What runs instead where 16-bit floats could be rounded more than once.
     wide: Vec<wide::Part>,
+    /// The one index, if `parts` round only once whenever it has no repeats.
+    repeats: Option<Box<Check>>,
 }
 
 /// A loop nest whose extents need no remainder but that of its batches.
@@ -81,19 +83,27 @@ enum Kernel {
 
 impl Plan {
     /// With `count`, the pass is a mean of 16-bit floats, and that is each element's first count.
-    pub fn new(pass: &Pass, count: Option<Origin>, machine: &Machine) -> Self {
+    /// If `spares_target`, a bad index must leave an indexed target as it was.
+    pub fn new(pass: &Pass, count: Option<Origin>, spares_target: bool, machine: &Machine) -> Self {
         let operands = Operands::of(pass);
-        let guarded = if pass.target.lookups.is_empty() { &[][..] } else { &operands.indices };
-        let checks = guarded.iter().map(|index| Check::new(index, &operands.axes)).collect();
-        let mut plan = Self { checks, level: machine.level, parts: Vec::new(), wide: Vec::new() };
+        let check = |index| Check::new(index, &operands.axes);
+        let guarded = spares_target && !pass.target.lookups.is_empty();
+        let checks = operands.indices.iter().filter(|_| guarded).map(check).collect();
+        let (mut parts, mut wide, mut repeats) = (Vec::new(), Vec::new(), None);
         if count.is_some() || wide::is_needed(pass) {
-            plan.wide = wide::parts(pass, &operands, count, machine);
-        } else {
-            let nests = operands.nests(machine);
-            plan.parts =
-                nests.iter().map(|nest| Part::new(pass, &operands, nest, machine)).collect();
+            wide = wide::parts(pass, &operands, count, machine);
+            if let ([index], [_], None) = (&operands.indices[..], &pass.factors[..], count) {
+                let own = |axis: &Axis| axis.strides[0] == 0 || !operands.looks_up(axis);
+                repeats = Some(Box::new(check(index))).filter(|check| {
+                    operands.axes.iter().all(own) && check.may_tell(wide::updates(pass))
+                });
+            }
         }
-        plan
+        if wide.is_empty() || repeats.is_some() {
+            let nests = operands.nests(machine);
+            parts.extend(nests.iter().map(|nest| Part::new(pass, &operands, nest, machine)));
+        }
+        Self { checks, level: machine.level, parts, wide, repeats }
     }
 
     /// # Safety
@@ -101,9 +111,13 @@ impl Plan {
     pub unsafe fn run(&self, slots: Slots) -> Result<(), IndexError> {
         // SAFETY: the caller's promise.
         unsafe {
-            self.checks.iter().try_for_each(|check| check.run(self.level, slots))?;
-            self.parts.iter().try_for_each(|part| part.run(slots))?;
-            self.wide.iter().try_for_each(|part| part.run(slots))
+            if !self.repeats.as_ref().is_some_and(|check| check.all_differ(slots)) {
+                self.checks.iter().try_for_each(|check| check.run(self.level, slots))?;
+                if !self.wide.is_empty() {
+                    return self.wide.iter().try_for_each(|part| part.run(slots));
+                }
+            }
+            self.parts.iter().try_for_each(|part| part.run(slots))
         }
     }
 }

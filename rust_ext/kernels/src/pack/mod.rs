@@ -6,7 +6,7 @@
 
 mod run;
 
-use std::collections::HashMap;
+use rustc_hash::FxHashMap;
 
 use crate::Level;
 use crate::axes::{Axis, LINE, arranged, offsets, points};
@@ -60,12 +60,17 @@ impl Mover {
             }
             _ => (size, &axes[..]),
         };
-        let shuffles = level.shuffles_quickly() && unit < LINE;
-        let candidates =
-            [Some(copy(unit, rest)), transpose(unit, rest), shuffles.then(|| shuffle(size, &axes))];
-        let (method, _, outer) = (candidates.into_iter().flatten())
-            .min_by_key(|(_, cost, outer)| (cost + LOOP_COST) * points(outer))
-            .expect("copying always works");
+        let total = |(_, cost, outer): &Candidate| (cost + LOOP_COST) * points(outer);
+        let mut best = copy(unit, rest);
+        best = transpose(unit, rest).filter(|other| total(other) < total(&best)).unwrap_or(best);
+        // Working a shuffle out takes microseconds, and it needs a step for each line at least.
+        let fewest = points(&axes) * size / LINE * SHUFFLE_COST;
+        if level.shuffles_quickly() && unit < LINE && fewest < total(&best) {
+            best = Some(shuffle(size, &axes))
+                .filter(|other| total(other) < total(&best))
+                .unwrap_or(best);
+        }
+        let (method, _, outer) = best;
         Self { level, method, outer: pairs(&outer) }
     }
 }
@@ -123,9 +128,18 @@ fn transpose(unit: usize, axes: &[Axis]) -> Option<Candidate> {
 fn shuffle(size: usize, axes: &[Axis]) -> Candidate {
     let count = (0..axes.len()).find(|&n| points(&axes[..n]) >= SHUFFLE_ELEMENTS);
     let (inner, outer) = axes.split_at(count.unwrap_or(axes.len()));
-    let mut known: HashMap<Pattern, usize> = HashMap::new();
+    let (mut inner, mut outer) = (inner.to_vec(), outer.to_vec());
+    // A long axis repeats a part of its program, if it divides into parts of whole lines.
+    if let Some(last) = inner.pop() {
+        let block = SHUFFLE_ELEMENTS.div_ceil(points(&inner)).next_multiple_of(LINE / size);
+        let block =
+            (block..last.extent).step_by(LINE / size).find(|n| last.extent.is_multiple_of(*n));
+        inner.push(last.with_extent(block.unwrap_or(last.extent)));
+        outer.splice(..0, block.map(|block| last.blocks(block)));
+    }
+    let mut known: FxHashMap<Pattern, usize> = FxHashMap::default();
     let (mut steps, mut patterns) = (Vec::new(), Vec::new());
-    for (to, line) in windows(&mut pairs(inner), TO, size) {
+    for (to, line) in windows(&mut pairs(&inner), TO, size) {
         for (from, moves) in windows(line, FROM, size) {
             let mut pattern = Pattern::default();
             for (element, word) in moves.iter().flat_map(|m| (0..size / 2).map(move |w| (m, w))) {
@@ -143,7 +157,7 @@ fn shuffle(size: usize, axes: &[Axis]) -> Candidate {
         }
     }
     let cost = steps.len() * SHUFFLE_COST;
-    (Method::Shuffle { steps, patterns }, cost, outer.to_vec())
+    (Method::Shuffle { steps, patterns }, cost, outer)
 }
 
 /// Groups moves by the 64 bytes of `side` that they fall in, with the offset where those start.

@@ -5,7 +5,7 @@
 use std::arch::x86_64::*;
 use std::ops::Range;
 
-use super::{Halves, Isa, Job, cast, portable};
+use super::{Isa, Job, cast, portable};
 use crate::DType;
 use crate::axes::LINE;
 use crate::element::{Arith, Element};
@@ -83,8 +83,8 @@ impl Isa for Avx2 {
     }
 
     #[inline(always)]
-    unsafe fn widen<T: Element>(halves: Halves) -> Line {
-        let [low, high]: [__m128i; 2] = cast(halves);
+    unsafe fn widen<T: Element>(from: *const u8) -> Line {
+        let (low, high) = (_mm_loadu_si128(from.cast()), _mm_loadu_si128(from.add(16).cast()));
         match T::DTYPE {
             DType::F16 => cast([_mm256_cvtph_ps(low), _mm256_cvtph_ps(high)]),
             _ => [
@@ -95,16 +95,16 @@ impl Isa for Avx2 {
     }
 
     #[inline(always)]
-    unsafe fn narrow<T: Element>([low, high]: Line) -> Halves {
+    unsafe fn narrow<T: Element>(to: *mut u8, [low, high]: Line) {
         if T::DTYPE == DType::F16 {
-            return cast([
-                _mm256_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(cast(low)),
-                _mm256_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(cast(high)),
-            ]);
+            _mm_storeu_si128(to.cast(), _mm256_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(cast(low)));
+            let high = _mm256_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(cast(high));
+            return _mm_storeu_si128(to.add(16).cast(), high);
         }
         let (low, high) =
             (_mm256_srli_epi32::<16>(rounded(low)), _mm256_srli_epi32::<16>(rounded(high)));
-        cast(_mm256_permute4x64_epi64::<0b11_01_10_00>(_mm256_packus_epi32(low, high)))
+        let packed = _mm256_permute4x64_epi64::<0b11_01_10_00>(_mm256_packus_epi32(low, high));
+        _mm256_storeu_si256(to.cast(), packed);
     }
 
     #[inline(always)]

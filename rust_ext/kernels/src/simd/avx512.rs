@@ -5,7 +5,7 @@
 use std::arch::x86_64::*;
 use std::ops::Range;
 
-use super::{Halves, Isa, Job, Pattern, cast, portable};
+use super::{Isa, Job, Pattern, cast, portable};
 use crate::DType;
 use crate::element::{Arith, Element};
 
@@ -93,19 +93,23 @@ impl Isa for Avx512 {
     }
 
     #[inline(always)]
-    unsafe fn widen<T: Element>(halves: Halves) -> __m512i {
+    unsafe fn widen<T: Element>(from: *const u8) -> __m512i {
+        let halves = _mm256_loadu_si256(from.cast());
         match T::DTYPE {
-            DType::F16 => cast(_mm512_cvtph_ps(cast(halves))),
-            _ => _mm512_slli_epi32::<16>(_mm512_cvtepu16_epi32(cast(halves))),
+            DType::F16 => cast(_mm512_cvtph_ps(halves)),
+            _ => _mm512_slli_epi32::<16>(_mm512_cvtepu16_epi32(halves)),
         }
     }
 
     #[inline(always)]
-    unsafe fn narrow<T: Element>(line: __m512i) -> Halves {
-        cast(match T::DTYPE {
-            DType::F16 => _mm512_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(cast(line)),
-            _ => _mm512_cvtepi32_epi16(_mm512_srli_epi32::<16>(rounded(line))),
-        })
+    unsafe fn narrow<T: Element>(to: *mut u8, line: __m512i) {
+        _mm256_storeu_si256(
+            to.cast(),
+            match T::DTYPE {
+                DType::F16 => _mm512_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(cast(line)),
+                _ => _mm512_cvtepi32_epi16(_mm512_srli_epi32::<16>(rounded(line))),
+            },
+        )
     }
 
     #[inline(always)]

@@ -93,9 +93,6 @@ pub(crate) struct Pattern {
     pub store: u32,
 }
 
-/// The 16-bit floats that fill a line once they are `f32`s.
-pub(crate) type Halves = [u16; LINE / 4];
-
 /// Operations on 64 bytes. The defaults are the portable versions.
 ///
 /// # Safety
@@ -214,18 +211,18 @@ pub(crate) trait Isa {
         unsafe { cast(portable::transpose_quarters(cast(lines))) }
     }
 
-    /// `T` is `f16` or `bf16`.
+    /// Reads half a line of `f16` or `bf16` as a line of `f32`.
     #[inline(always)]
-    unsafe fn widen<T: Element>(halves: Halves) -> Self::Line {
-        // SAFETY: lines are 64 plain bytes.
-        unsafe { cast(portable::widen::<T>(halves)) }
+    unsafe fn widen<T: Element>(from: *const u8) -> Self::Line {
+        // SAFETY: the trait's contract, and lines are 64 plain bytes.
+        unsafe { cast(portable::widen::<T>(*from.cast())) }
     }
 
-    /// Rounds to nearest even. Any NaN must stem from `T`s or from arithmetic.
+    /// The reverse, rounded to nearest even. Any NaN must stem from `T`s or from arithmetic.
     #[inline(always)]
-    unsafe fn narrow<T: Element>(line: Self::Line) -> Halves {
-        // SAFETY: lines are 64 plain bytes.
-        unsafe { portable::narrow::<T>(cast(line)) }
+    unsafe fn narrow<T: Element>(to: *mut u8, line: Self::Line) {
+        // SAFETY: as above.
+        unsafe { *to.cast() = portable::narrow::<T>(cast(line)) }
     }
 
     #[inline(always)]

@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use half::{bf16, f16};
 
-use super::{Halves, Isa, Job};
+use super::{Isa, Job};
 use crate::DType;
 use crate::axes::LINE;
 use crate::element::{Arith, Element, narrow_bf16, widen_bf16};
@@ -61,7 +61,7 @@ pub fn transpose_quarters(lines: [[u128; 4]; 4]) -> [[u128; 4]; 4] {
 }
 
 #[inline(always)]
-pub fn widen<T: Element>(halves: Halves) -> [f32; LINE / 4] {
+pub fn widen<T: Element>(halves: [u16; LINE / 4]) -> [f32; LINE / 4] {
     halves.map(|bits| match T::DTYPE {
         DType::F16 => f16::from_bits(bits).to_f32(),
         _ => widen_bf16(bf16::from_bits(bits)),
@@ -69,7 +69,7 @@ pub fn widen<T: Element>(halves: Halves) -> [f32; LINE / 4] {
 }
 
 #[inline(always)]
-pub fn narrow<T: Element>(values: [f32; LINE / 4]) -> Halves {
+pub fn narrow<T: Element>(values: [f32; LINE / 4]) -> [u16; LINE / 4] {
     values.map(|value| match T::DTYPE {
         DType::F16 => f16::from_f32(value).to_bits(),
         _ => narrow_bf16(value).to_bits(),

@@ -1,16 +1,14 @@
 //! Runs a small pass with no plan at all: its own axes, a row at a time.
 
 use super::Work;
-use crate::axes::{LINE, each, points};
+use crate::axes::{LINE, Places, each, points};
 use crate::rows::{self, Ahead, RowShape, Rows};
 use crate::{DType, Slots, scalar, threads};
 
 /// Rows that go to a kernel together.
-const ROWS: usize = 32;
-/// Up to this many elements, a scalar loop ends before a plan that packs them could be made.
-const FEW_ELEMENTS: usize = 16 << 10;
-/// Rows shorter than this cost more to start than a scalar loop along another axis does.
-const SHORT_ROW: usize = 8;
+const ROWS: usize = 64;
+/// An axis shorter than this does not repay a loop, if there is a longer one.
+const SHORT_AXIS: usize = 8;
 
 impl Work {
     /// Whether the fastest axis suits the vector kernel as it is.
@@ -26,10 +24,7 @@ impl Work {
         // A complex product's last bit depends on the kernel, and every run must give the same.
         let rounds_alike =
             !(self.spec.product && matches!(self.spec.dtype, DType::C64 | DType::C128));
-        match self.has_rows() {
-            true => threads::is_serial(self.traffic()),
-            false => rounds_alike && points(&self.axes) <= FEW_ELEMENTS,
-        }
+        threads::is_serial(self.traffic()) && (rounds_alike || self.has_rows())
     }
 
     /// Whether a plan for a small pass would do just the same.
@@ -41,14 +36,13 @@ impl Work {
     /// As [`crate::Plan::run`].
     pub unsafe fn run(&self, slots: Slots) {
         let (axes, vector) = (&self.axes[..], self.has_rows());
-        let along = match vector {
-            true => 0,
-            false => {
-                (0..axes.len()).rev().max_by_key(|&k| axes[k].extent.min(SHORT_ROW)).unwrap_or(0)
-            }
+        let best = |taken: Option<usize>| {
+            let others = (0..axes.len()).rev().filter(|&k| Some(k) != taken);
+            others.max_by_key(|&k| axes[k].extent.min(SHORT_AXIS))
         };
-        let (row, bases) = (&axes[along], each(|k| self.origins[k].at(slots, 0)));
-        let compute = |offsets: [&[isize]; 3]| {
+        let along = best(None).filter(|_| !vector).unwrap_or(0);
+        let (row, starts) = (&axes[along], each(|k| self.origins[k].at(slots, 0)));
+        let compute = |bases, offsets: [&[isize]; 3]| {
             let ahead = Ahead { wanted: [false; 3], bases, lead: 0 };
             let rows = Rows { count: offsets[0].len(), bases, offsets, ahead };
             let (bytes, splat) =
@@ -67,28 +61,23 @@ impl Work {
                 }
             }
         };
-        if axes.len() == 1 {
-            return compute([&[0]; 3]);
+        let Some(next) = best(Some(along)) else { return compute(starts, [&[0]; 3]) };
+        let (across, mut offsets) = (&axes[next], [[0; ROWS]; 3]);
+        for (table, &stride) in offsets.iter_mut().zip(&across.strides) {
+            Places::Even(stride).fill(0, &mut table[..across.extent.min(ROWS)]);
         }
-        // No axis has extent 1, so there are fewer of them than a count has bits.
-        let (mut steps, mut at) = ([0u32; usize::BITS as usize], [0; 3]);
-        let (mut offsets, mut left) = ([[0; ROWS]; 3], points(axes) / row.extent);
-        while left > 0 {
-            let count = left.min(ROWS);
-            for number in 0..count {
-                offsets.iter_mut().zip(at).for_each(|(table, at)| table[number] = at);
-                for (position, axis) in axes.iter().enumerate().filter(|(k, _)| *k != along) {
-                    let wraps = steps[position] as usize + 1 == axis.extent;
-                    let moved = if wraps { 1 - axis.extent as isize } else { 1 };
-                    steps[position] = steps[position].wrapping_add(moved as u32);
-                    (0..3).for_each(|k| at[k] += moved * axis.strides[k]);
-                    if !wraps {
-                        break;
-                    }
-                }
+        for mut matrix in 0..points(axes) / (row.extent * across.extent) {
+            let mut at = starts;
+            for axis in (0..axes.len()).filter(|k| ![along, next].contains(k)).map(|k| &axes[k]) {
+                at = each(|k| {
+                    at[k].wrapping_offset((matrix % axis.extent) as isize * axis.strides[k])
+                });
+                matrix /= axis.extent;
             }
-            compute(each(|k| &offsets[k][..count]));
-            left -= count;
+            for first in (0..across.extent).step_by(ROWS) {
+                let bases = each(|k| at[k].wrapping_offset(first as isize * across.strides[k]));
+                compute(bases, each(|k| &offsets[k][..ROWS.min(across.extent - first)]));
+            }
         }
     }
 }

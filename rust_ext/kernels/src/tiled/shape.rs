@@ -44,6 +44,9 @@ impl<'a> Shape<'a> {
 
     /// With the runs `runs(run)` in the operands, for the longest `run` that keeps to the budget.
     pub fn fitted(self, budget: usize, mut run: usize, runs: impl Fn(usize) -> [usize; 3]) -> Self {
+        if self.bytes() > budget {
+            run = LINE;
+        }
         loop {
             let grown = (0..3).fold(self.clone(), |shape, k| shape.widened(k, runs(run)[k]));
             if grown.bytes() <= budget || run <= LINE {
@@ -55,6 +58,9 @@ impl<'a> Shape<'a> {
 
     /// With about `run` bytes of the operand's fastest axes.
     pub fn widened(mut self, operand: usize, run: usize) -> Self {
+        if run <= self.size {
+            return self;
+        }
         let axes = self.axes;
         let mut order: Blocks =
             (0..axes.len()).filter(|&k| axes[k].strides[operand] != 0).collect();
@@ -63,6 +69,9 @@ impl<'a> Shape<'a> {
         for k in order {
             self.grow(k, run.div_ceil(held));
             held = held.saturating_mul(axes[k].extent);
+            if held >= run {
+                break;
+            }
         }
         self
     }

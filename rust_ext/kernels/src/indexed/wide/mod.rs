@@ -60,7 +60,17 @@ pub struct Part {
 pub fn is_needed(pass: &Pass) -> bool {
     matches!(pass.target.dtype, DType::F16 | DType::Bf16)
         && matches!(pass.combine, Combine::Add | Combine::Mul)
-        && pass.shape.iter().zip(&pass.target.strides).any(|(&n, &stride)| n > 1 && stride == 0)
+        && updates(pass) > 1
+}
+
+/// How many points could meet in one element.
+pub fn updates(pass: &Pass) -> usize {
+    pass.shape
+        .iter()
+        .zip(&pass.target.strides)
+        .filter(|axis| *axis.1 == 0)
+        .map(|axis| axis.0)
+        .product()
 }
 
 pub fn parts(
@@ -115,7 +125,7 @@ pub fn parts(
         let table = tabled.then(|| Table::new(&mut tile, &mut tiles, &mut indices, row.is_some()));
         let row = if row.is_some() { tile.remove(0) } else { single.clone() };
         tile.extend_from_slice(&meeting);
-        // A stable sort: it is the same order for the updates of each element, whatever the tile.
+        // The sort is stable, so each element's updates have one order whatever the tile.
         tile.sort_by_key(|axis| operands.distance(axis, 1));
         let batches = Batches::new(&arranged(tile, |_| ()), BATCH_ROWS, [0, 1, 2], indices);
         let piece_bits = match table {

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::Walk;
 use super::table::Sums;
-use super::vector::{LANES, Terms};
+use super::vector::{LANES, Terms, USUAL, for_vectors};
 use crate::IndexError;
 use crate::axes::{LINE, each};
 use crate::element::Element;
@@ -51,10 +51,10 @@ impl Sorter {
         }
         let (row, updates) = (&walk.part.row, self.together());
         let (strides, sums) = (each(|k| row.strides[k]), sums.room(row.extent));
-        // SAFETY: the caller's promise. With constant strides, the usual rows need no tests.
+        // SAFETY: the caller's promise.
         unsafe {
-            match (strides, terms.product) {
-                ([2, 2, _], false) => accumulate(terms, updates, row.extent, [2, 2, 0], sums),
+            match strides {
+                USUAL => accumulate(terms, updates, row.extent, USUAL, sums),
                 _ => accumulate(terms, updates, row.extent, strides, sums),
             }
         }
@@ -128,12 +128,16 @@ unsafe fn accumulate<S: Isa, T: Element, const ADDS: bool>(
         let by = terms.count.filter(|_| closes).map(|initial| (count + initial) as f32);
         let coming = updates[(number + lead).min(updates.len() - 1)];
         let fetch = |element: usize| {
-            for k in 0..2 + usize::from(terms.product) {
-                prefetch(terms.bases[k].wrapping_offset(coming[k] + element as isize * strides[k]));
+            let at = |k: usize| {
+                terms.bases[k].wrapping_offset(coming[k] + element as isize * strides[k])
+            };
+            prefetch(at(0));
+            prefetch(at(1));
+            if terms.product {
+                prefetch(at(2));
             }
         };
-        for first in (0..extent).step_by(LANES) {
-            let lanes = LANES.min(extent - first);
+        for_vectors!(extent, |first, lanes| {
             fetch(first);
             // SAFETY: the caller's promise.
             unsafe {
@@ -146,15 +150,14 @@ unsafe fn accumulate<S: Isa, T: Element, const ADDS: bool>(
                 let mut new =
                     Terms::<S, T, ADDS>::join(old, terms.of_row([a, b], strides, first, lanes));
                 if let Some(by) = by {
-                    let values = &mut *(&raw mut new).cast::<[f32; LANES]>();
-                    values.iter_mut().for_each(|value| *value /= by);
+                    new = Terms::<S, T, ADDS>::divided(new, by);
                 }
                 match closes {
                     true => Terms::<S, T, ADDS>::store(at, strides[0], lanes, new),
                     false => S::store(kept.cast(), new),
                 }
             }
-        }
+        });
         fetch(extent - 1);
         if closes {
             count = 0;

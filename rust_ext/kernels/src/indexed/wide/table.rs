@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::Walk;
-use super::vector::{LANES, Terms};
+use super::vector::{LANES, Terms, USUAL, for_vectors};
 use crate::IndexError;
 use crate::axes::{Axis, arranged, coordinates, each, points};
 use crate::element::{Arith, Element};
@@ -96,10 +96,10 @@ impl Table {
             self.exchange::<S, T, ADDS>(walk, start, values, false);
             for batch in batches {
                 let rows = walk.next(batch)?;
-                if row.extent == 1 {
-                    elements(terms, walk, rows, values);
-                } else {
-                    whole_rows(terms, walk, rows, values);
+                match (row.extent, each(|k| row.strides[k])) {
+                    (1, _) => elements(terms, walk, rows, values),
+                    (_, [_, 2, 0]) => whole_rows(terms, walk, rows, USUAL, values),
+                    (_, strides) => whole_rows(terms, walk, rows, strides, values),
                 }
                 if terms.count.is_some() {
                     walk.queue[0][..rows]
@@ -134,9 +134,8 @@ impl Table {
                 continue;
             }
             let start = start.wrapping_offset(offset(&self.runs, run));
-            for first in (0..extent).step_by(LANES) {
-                let (at, count) =
-                    (start.wrapping_offset(first as isize * stride), LANES.min(extent - first));
+            for_vectors!(extent, |first, count| {
+                let at = start.wrapping_offset(first as isize * stride);
                 // SAFETY: the caller's promise. What spills past a run is overwritten by the next.
                 unsafe {
                     let cells = values.add(cell + first).cast();
@@ -146,7 +145,7 @@ impl Table {
                         S::store(cells, Terms::<S, T, ADDS>::load(at, stride, count));
                     }
                 }
-            }
+            });
         }
     }
 }
@@ -161,19 +160,20 @@ unsafe fn whole_rows<S: Isa, T: Element, const ADDS: bool>(
     terms: &Terms<S, T, ADDS>,
     walk: &Walk,
     rows: usize,
+    strides: [isize; 3],
     values: *mut f32,
 ) {
-    let (extent, strides) = (walk.part.row.extent, each(|k| walk.part.row.strides[k]));
+    let extent = walk.part.row.extent;
     for row in 0..rows {
         let [cell, a, b] = each(|k| walk.queue[k][row]);
-        for first in (0..extent).step_by(LANES) {
+        for_vectors!(extent, |first, count| {
             // SAFETY: the caller's promise.
             unsafe {
                 let sums = values.byte_offset(cell).add(first).cast();
-                let updates = terms.of_row([a, b], strides, first, LANES.min(extent - first));
+                let updates = terms.of_row([a, b], strides, first, count);
                 S::store(sums, Terms::<S, T, ADDS>::join(S::load(sums), updates));
             }
-        }
+        });
     }
 }
 
@@ -181,27 +181,29 @@ unsafe fn whole_rows<S: Isa, T: Element, const ADDS: bool>(
 #[inline(always)]
 unsafe fn elements<S: Isa, T: Element, const ADDS: bool>(
     terms: &Terms<S, T, ADDS>,
-    walk: &Walk,
+    walk: &mut Walk,
     rows: usize,
     values: *mut f32,
 ) {
     let steps = each(|k| walk.part.batches.step(k));
-    for first in (0..rows).step_by(LANES) {
-        let (lanes, mut updates) = (first..rows.min(first + LANES), [0f32; LANES]);
-        // SAFETY: the caller's promise.
-        unsafe {
-            let mut line =
-                factor::<S, T, ADDS>(terms.bases[1], &walk.queue[1][lanes.clone()], steps[1]);
+    let [cells, a, b] = &mut *walk.queue;
+    // The widened updates take the place of offsets that have been used.
+    let a = a.as_mut_ptr();
+    let updates = a.cast::<f32>();
+    // SAFETY: the caller's promise, and the queue has room for a vector more than a batch.
+    unsafe {
+        for_vectors!(rows, |first, count| {
+            let mut line = factor::<S, T, ADDS>(terms.bases[1], a.add(first), count, steps[1]);
             if terms.product {
                 let other =
-                    factor::<S, T, ADDS>(terms.bases[2], &walk.queue[2][lanes.clone()], steps[2]);
+                    factor::<S, T, ADDS>(terms.bases[2], b.as_ptr().add(first), count, steps[2]);
                 line = S::apply::<f32>(Arith::Mul, line, other);
             }
-            S::store(updates.as_mut_ptr().cast(), terms.signed(line));
-            for (&cell, update) in walk.queue[0][lanes].iter().zip(updates) {
-                let sum = values.byte_offset(cell);
-                *sum = (*sum).apply(Terms::<S, T, ADDS>::JOIN, update);
-            }
+            S::store(updates.add(first).cast(), terms.signed(line));
+        });
+        for (row, &cell) in cells[..rows].iter().enumerate() {
+            let sum = values.byte_offset(cell);
+            *sum = (*sum).apply(Terms::<S, T, ADDS>::JOIN, *updates.add(row));
         }
     }
 }
@@ -209,14 +211,15 @@ unsafe fn elements<S: Isa, T: Element, const ADDS: bool>(
 #[inline(always)]
 unsafe fn factor<S: Isa, T: Element, const ADDS: bool>(
     base: *const u8,
-    offsets: &[isize],
+    offsets: *const isize,
+    count: usize,
     step: Option<isize>,
 ) -> S::Line {
     // SAFETY: the caller's promise.
     unsafe {
         match step {
-            Some(2) => Terms::<S, T, ADDS>::load(base.offset(offsets[0]), 2, offsets.len()),
-            _ => Terms::<S, T, ADDS>::pick(base, offsets),
+            Some(2) => Terms::<S, T, ADDS>::load(base.offset(*offsets), 2, count),
+            _ => Terms::<S, T, ADDS>::collect(count, |lane| base.offset(*offsets.add(lane))),
         }
     }
 }

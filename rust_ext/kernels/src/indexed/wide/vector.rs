@@ -6,7 +6,7 @@ use super::Part;
 use crate::Slots;
 use crate::axes::{LINE, each};
 use crate::element::{Arith, Element};
-use crate::simd::{Halves, Isa};
+use crate::simd::Isa;
 
 pub const LANES: usize = LINE / size_of::<f32>();
 
@@ -47,39 +47,61 @@ impl<S: Isa, T: Element, const ADDS: bool> Terms<S, T, ADDS> {
 
     #[inline(always)]
     pub unsafe fn load(from: *const u8, stride: isize, count: usize) -> S::Line {
-        // SAFETY: the caller's promise, and a line starts with its first lanes.
+        // SAFETY: the caller's promise.
         unsafe {
-            S::widen::<T>(match (stride, count) {
-                (2, LANES) => *from.cast(),
-                (2, _) => std::mem::transmute_copy(&S::load_part(from, 0..2 * count)),
-                (0, _) => [*from.cast(); LANES],
-                _ => collected(count, |lane| from.offset(lane as isize * stride)),
-            })
+            match (stride, count) {
+                (2, LANES) => S::widen::<T>(from),
+                (2, _) => {
+                    let part = S::load_part(from, 0..2 * count);
+                    S::widen::<T>((&raw const part).cast())
+                }
+                (0, _) => {
+                    let copies = S::splat::<T>(from);
+                    S::widen::<T>((&raw const copies).cast())
+                }
+                _ => Self::collect(count, |lane| from.offset(lane as isize * stride)),
+            }
         }
     }
 
-    /// The elements at these offsets from `base`.
     #[inline(always)]
-    pub unsafe fn pick(base: *const u8, offsets: &[isize]) -> S::Line {
-        // SAFETY: the caller's promise.
-        unsafe { S::widen::<T>(collected(offsets.len(), |lane| base.offset(offsets[lane]))) }
+    pub unsafe fn collect(count: usize, address: impl Fn(usize) -> *const u8) -> S::Line {
+        let mut halves = [0u16; LANES];
+        // SAFETY: the caller's promise. Repeating the last keeps the vector in registers.
+        unsafe {
+            for (lane, half) in halves.iter_mut().enumerate() {
+                *half = *address(lane.min(count - 1)).cast();
+            }
+            S::widen::<T>(halves.as_ptr().cast())
+        }
     }
 
     #[inline(always)]
     pub unsafe fn store(to: *mut u8, stride: isize, count: usize, line: S::Line) {
         // SAFETY: the caller's promise.
         unsafe {
-            let halves = S::narrow::<T>(line);
-            match (stride, count) {
-                (2, LANES) => *to.cast() = halves,
-                (2, _) => S::store_part(to, S::load([halves; 2].as_ptr().cast()), 0..2 * count),
-                _ => {
-                    for (lane, &half) in halves.iter().enumerate().take(count) {
-                        *to.offset(lane as isize * stride).cast() = half;
-                    }
-                }
+            if (stride, count) == (2, LANES) {
+                return S::narrow::<T>(to, line);
+            }
+            let mut rounded = line;
+            S::narrow::<T>((&raw mut rounded).cast(), line);
+            if stride == 2 {
+                return S::store_part(to, rounded, 0..2 * count);
+            }
+            for lane in 0..count {
+                *to.offset(lane as isize * stride).cast() =
+                    *(&raw const rounded).cast::<u16>().add(lane);
             }
         }
+    }
+
+    #[inline(always)]
+    pub unsafe fn divided(mut line: S::Line, by: f32) -> S::Line {
+        // SAFETY: a line is that many `f32`s.
+        for value in unsafe { &mut *(&raw mut line).cast::<[f32; LANES]>() } {
+            *value /= by;
+        }
+        line
     }
 
     /// An update, from its first factor's elements or from their product with its second's.
@@ -118,12 +140,22 @@ impl<S: Isa, T: Element, const ADDS: bool> Terms<S, T, ADDS> {
     }
 }
 
-#[inline(always)]
-unsafe fn collected(count: usize, address: impl Fn(usize) -> *const u8) -> Halves {
-    let mut halves = [0; LANES];
-    for (lane, half) in halves.iter_mut().enumerate() {
-        // SAFETY: the caller's promise. Repeating the last keeps the vector in registers.
-        *half = unsafe { *address(lane.min(count - 1)).cast() };
-    }
-    halves
+/// Runs `$body` on each vector of a row: `$count` elements from `$first` on. It is compiled apart
+/// for whole vectors. A closure would not have the instruction set's features.
+macro_rules! for_vectors {
+    ($extent:expr, |$first:ident, $count:ident| $body:block) => {
+        let (extent, mut $first) = ($extent, 0);
+        while $first + LANES <= extent {
+            let $count = LANES;
+            $body
+            $first += LANES;
+        }
+        let $count = extent - $first;
+        if $count > 0 $body
+    };
 }
+pub(super) use for_vectors;
+
+/// The strides of contiguous rows, with any second factor constant along them. Kernels are compiled
+/// apart for these.
+pub const USUAL: [isize; 3] = [2, 2, 0];
