@@ -35,6 +35,12 @@ impl Machine {
     pub(crate) fn outgrows_cache(&self, footprint: usize) -> bool {
         footprint > self.llc * 3 / 4
     }
+
+    /// The same for several threads, whose cores may each have a cache of their own. Up to here,
+    /// streaming took two Zen 5 cores up to twice as long, and saves one core a fifth at most.
+    pub(crate) fn outgrows_caches(&self, footprint: usize) -> bool {
+        footprint > self.llc * 21 / 16
+    }
 }
 
 fn cache_bytes(index: usize) -> Option<usize> {

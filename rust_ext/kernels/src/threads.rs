@@ -8,9 +8,12 @@ use std::sync::OnceLock;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::thread;
 
-/// The cached traffic that repays one more thread. A hand-over was measured at 3 us between Zen 5
-/// cores, and two threads drew level with one at twice this.
-const BYTES_PER_THREAD: usize = 384 << 10;
+/// The cached traffic that repays waking other threads. A hand-over was measured at 3 us between
+/// Zen 5 cores, and two threads drew level with one here.
+const SHARED_BYTES: usize = 768 << 10;
+/// OpenMP wakes its whole team for any call, so one more thread then costs little. On 16 Xeon
+/// cores, this was 5% quicker on average than 384 KB, and up to twice as quick.
+const BYTES_PER_THREAD: usize = 64 << 10;
 /// Above this traffic a thread's share is in no cache, so shares may move between threads to
 /// even out a slow core. Below it, each thread keeps the part that it had in the last call.
 const BYTES_PER_JOB: usize = 4 << 20;
@@ -60,7 +63,7 @@ fn executor() -> &'static dyn Executor {
 
 /// Whether work that moves `traffic` bytes is too little to share, however many threads there are.
 pub(crate) fn is_serial(traffic: usize) -> bool {
-    traffic < 2 * BYTES_PER_THREAD
+    traffic < SHARED_BYTES
 }
 
 /// The threads worth using on work that moves `traffic` bytes.

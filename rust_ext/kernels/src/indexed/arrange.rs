@@ -69,6 +69,13 @@ impl Operands {
         self.reach_over(&self.axes, column)
     }
 
+    /// The bytes from the target's first reachable element to the end of its last.
+    pub fn span(&self) -> usize {
+        let digits = self.indices.iter().filter(|i| i.operand == 0).flat_map(|i| i.digits.clone());
+        let axes = self.axes.iter().map(|axis| (axis.extent, axis.strides[0])).chain(digits);
+        axes.map(|(extent, stride)| (extent - 1) * stride.unsigned_abs()).sum::<usize>() + self.size
+    }
+
     fn reach_over(&self, axes: &[Axis], column: usize) -> usize {
         let own = self.indices.iter().filter(|index| index.operand == column);
         let axes = axes.iter().map(|axis| (axis.extent, axis.strides[column]));

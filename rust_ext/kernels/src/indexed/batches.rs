@@ -14,6 +14,14 @@ pub const BATCH_ROWS: usize = 1024;
 /// The most rows that are fetched ahead: about the misses that a core keeps open.
 pub const LEAD_ROWS: usize = 64;
 
+/// The batches, and the rows of each, that show how updates spread: a microsecond's worth.
+const SAMPLES: usize = 4;
+const SAMPLED_ROWS: usize = 128;
+/// With fewer rows than this for each thread, a sample would miss that one has twice its due.
+const FEWEST_HITS: usize = 12;
+/// Hashing by this deals neighbouring pieces out evenly, whatever the indices' pattern.
+const FIBONACCI: u32 = 0x9e37_79b9;
+
 /// Each operand's offset for each row. A queue is run once it has a batch's rows, so it never
 /// holds two batches' worth.
 pub type Queue = [[isize; 2 * BATCH_ROWS + LEAD_ROWS]; 3];
@@ -77,12 +85,16 @@ impl Batches {
         self.places[operand].step().filter(|_| !self.looks_up(operand))
     }
 
-    /// Has threads `walk` whole groups. If those are too few and there are `piece_bits`, the log2
-    /// of a piece's bytes, each instead walks all the batches for its own pieces of the target.
-    pub fn share_out(
+    /// Has threads `walk` whole groups. If those are too few and there are `pieces`, each instead
+    /// walks all the batches for its own pieces of the target.
+    ///
+    /// # Safety
+    /// The index tensors are valid.
+    pub unsafe fn share_out(
         &self,
+        slots: Slots,
         traffic: usize,
-        piece_bits: Option<u32>,
+        pieces: Option<Pieces>,
         walk: impl Fn(Range<usize>, Option<Share>, &mut Queue) -> Result<(), IndexError> + Sync,
     ) -> Result<(), IndexError> {
         let walk = |batches, share| {
@@ -96,14 +108,49 @@ impl Batches {
         let groups = batches / self.group;
         // Whole groups are the cheaper way to share, if no thread gets a fifth more than its due.
         let uneven = groups.div_ceil(width) * width * 5 > groups * 6;
-        first_error(|report| match piece_bits.filter(|_| uneven) {
-            Some(piece_bits) => threads::for_each(width, &|number| {
-                report(walk(0..batches, Some(Share::new(number, width, piece_bits))));
-            }),
-            None => threads::for_ranges(groups, traffic, |range| {
-                report(walk(range.start * self.group..range.end * self.group, None));
-            }),
+        let Some(pieces) = pieces.filter(|_| uneven) else {
+            return first_error(|report| {
+                threads::for_ranges(groups, traffic, |range| {
+                    report(walk(range.start * self.group..range.end * self.group, None));
+                });
+            });
+        };
+        // One stretch each is how copies and PyTorch's ops split a tensor, so it may be cached there.
+        let in_order = (u64::from(u32::MAX) / ((pieces.span >> pieces.bits) as u64 + 1)) as u32;
+        // SAFETY: the caller's promise.
+        let even = unsafe { self.spreads_evenly(slots, pieces.span, width)? };
+        let factor = if even { in_order } else { FIBONACCI };
+        first_error(|report| {
+            threads::for_each(width, &|number| {
+                report(walk(0..batches, Some(Share::new(number, width, pieces.bits, factor))));
+            });
         })
+    }
+
+    /// Whether a sample of the rows gives each of `width` equal stretches of the target about its due.
+    unsafe fn spreads_evenly(
+        &self,
+        slots: Slots,
+        span: usize,
+        width: usize,
+    ) -> Result<bool, IndexError> {
+        let (batches, mut hits) =
+            (points(&self.grid), SmallVec::<[usize; 64]>::from_elem(0, width));
+        let scale = width as f32 / span as f32;
+        for sample in 0..SAMPLES {
+            // SAFETY: the caller's promise; scratch memory is initialised and aligned.
+            with_scratch(size_of::<Queue>(), |at| unsafe {
+                let (batch, queue) = (batches * (2 * sample + 1) / (2 * SAMPLES), &mut *at.cast());
+                let rows = self.enqueue(slots, batch, None, queue, 0)?;
+                for &offset in queue[0][..rows].iter().step_by(rows.div_ceil(SAMPLED_ROWS)) {
+                    hits[((offset as f32 * scale) as usize).min(width - 1)] += 1;
+                }
+                Ok(())
+            })?;
+        }
+        // Chance alone seldom adds more than three standard deviations.
+        let due = hits.iter().sum::<usize>() / width;
+        Ok(due >= FEWEST_HITS && hits.iter().all(|&count| count <= due + 3 * due.isqrt()))
     }
 
     /// Puts a batch's rows after the first `queued`, and returns how many there then are.
@@ -157,10 +204,21 @@ impl Batches {
     }
 }
 
+/// How a target may be dealt out among threads.
+#[derive(Clone, Copy)]
+pub struct Pieces {
+    /// The log2 of a piece's bytes.
+    pub bits: u32,
+    /// The bytes from the target's first element to the end of its last.
+    pub span: usize,
+}
+
 /// Some pieces of the target. Whoever has them walks every batch, and runs the rows that land there.
 #[derive(Clone, Copy)]
 pub struct Share {
     piece_bits: u32,
+    /// A piece's number times this is its hash.
+    factor: u32,
     /// The hashes of its pieces: this many, from `first` on.
     first: u32,
     count: u32,
@@ -168,18 +226,17 @@ pub struct Share {
 
 impl Share {
     /// The `number`th of two or more.
-    fn new(number: usize, shares: usize, piece_bits: u32) -> Self {
+    fn new(number: usize, shares: usize, piece_bits: u32, factor: u32) -> Self {
         let [first, end] = [number, number + 1].map(|n| ((n as u64) << 32) / shares as u64);
-        Self { piece_bits, first: first as u32, count: (end - first) as u32 }
+        Self { piece_bits, factor, first: first as u32, count: (end - first) as u32 }
     }
 
-    /// A bit for each of up to 64 offsets that is in the share. Fibonacci hashing deals
-    /// neighbouring pieces out evenly, whatever the indices' pattern.
+    /// A bit for each of up to 64 offsets that is in the share.
     #[inline(always)]
     pub fn owned(self, offsets: &[isize]) -> u64 {
         let mut bits = 0;
         for (bit, offset) in offsets.iter().enumerate() {
-            let hash = ((offset >> self.piece_bits) as u32).wrapping_mul(0x9e37_79b9);
+            let hash = ((offset >> self.piece_bits) as u32).wrapping_mul(self.factor);
             bits |= u64::from(hash.wrapping_sub(self.first) < self.count) << bit;
         }
         bits

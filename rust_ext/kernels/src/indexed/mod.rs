@@ -20,7 +20,7 @@ use crate::formula::Spec;
 use crate::pass::Origin;
 use crate::{Combine, Flip, IndexError, Level, Machine, Pass, Slots};
 use arrange::{Nest, Operands};
-use batches::{BATCH_ROWS, Batches, LEAD_ROWS};
+use batches::{BATCH_ROWS, Batches, LEAD_ROWS, Pieces};
 use index::Check;
 use lanes::Lanes;
 
@@ -59,8 +59,8 @@ struct Part {
     row: Axis,
     kernel: Kernel,
     batches: Batches,
-    /// If threads may instead own pieces of the target, the log2 of a piece's bytes.
-    piece_bits: Option<u32>,
+    /// If threads may instead own pieces of the target.
+    pieces: Option<Pieces>,
     stream: bool,
     /// The operands to prefetch, and how many rows ahead.
     wanted: [bool; 3],
@@ -122,9 +122,9 @@ impl Plan {
     }
 }
 
-/// The log2 of the bytes in a piece of a target that spans `reach`.
-fn piece_bits(reach: usize) -> u32 {
-    (reach / PIECES).clamp(LINE, LARGEST_PIECE).ilog2()
+fn pieces(operands: &Operands) -> Pieces {
+    let bits = (operands.reach(0) / PIECES).clamp(LINE, LARGEST_PIECE).ilog2();
+    Pieces { bits, span: operands.span() }
 }
 
 impl Part {
@@ -165,7 +165,7 @@ impl Part {
                 && operands.outgrow_cache(machine),
             kernel,
             batches: Batches::new(&nest.outer, rows.clamp(1, BATCH_ROWS), columns, indices),
-            piece_bits: None,
+            pieces: None,
             wanted: [false; 3],
             lead: 0,
             spans: each(|k| spans[k].bytes),
@@ -177,7 +177,7 @@ impl Part {
             && !matches!(part.kernel, Kernel::Lanes(_))
             && (row.extent * size >= LINE || part.wanted[0])
         {
-            part.piece_bits = Some(piece_bits(operands.reach(0)));
+            part.pieces = Some(pieces(operands));
         }
         part
     }

@@ -15,10 +15,12 @@ impl Part {
     /// # Safety
     /// As [`crate::Plan::run`].
     pub unsafe fn run(&self, slots: Slots) -> Result<(), IndexError> {
-        self.batches.share_out(self.traffic, self.piece_bits, |batches, share, queue| {
-            // SAFETY: the caller's promise.
-            unsafe { self.spec.level.run(Walk { part: self, slots, batches, share, queue }) }
-        })
+        // SAFETY: the caller's promise.
+        unsafe {
+            self.batches.share_out(slots, self.traffic, self.pieces, |batches, share, queue| {
+                self.spec.level.run(Walk { part: self, slots, batches, share, queue })
+            })
+        }
     }
 
     /// Runs the kernel on a queue of rows.

@@ -61,6 +61,8 @@ struct Tiling {
     fetch: [bool; 3],
     /// Those of them that the row kernel reads in place.
     fetch_rows: [bool; 3],
+    /// Whether several threads do better to neither stream nor prefetch.
+    cached_if_shared: bool,
     traffic: usize,
 }
 
@@ -159,6 +161,7 @@ impl Tiling {
             side_by_side: false,
             fetch: [false; 3],
             fetch_rows: [false; 3],
+            cached_if_shared: !blocking.crossed && !machine.outgrows_caches(footprint),
             traffic: work.traffic() * (1 + usize::from(blocking.crossed)),
         };
         if let Method::Rows { axes: count, roles } = blocking.method {

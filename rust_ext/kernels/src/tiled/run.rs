@@ -18,8 +18,9 @@ impl Tiling {
     /// As [`crate::Plan::run`].
     pub unsafe fn run(&self, slots: Slots) {
         let starts = each(|k| self.origins[k].at(slots, 0));
+        let cached = self.cached_if_shared && threads::width(self.traffic) > 1;
         // A target that is also a factor is in the cache already, where streaming gains nothing.
-        let stream = self.stream && !starts[1..].contains(&starts[0]);
+        let stream = self.stream && !cached && !starts[1..].contains(&starts[0]);
         let largest = &self.tiles[0];
         let held = usize::from(stream) * if self.side_by_side { largest.rows[0].len() } else { 1 };
         let ends = each(|k| largest.packed[..=k].iter().sum::<usize>().next_multiple_of(LINE));
@@ -33,6 +34,7 @@ impl Tiling {
                         regions,
                         [scratch, scratch.add(ends[0]), scratch.add(ends[1])],
                         holding,
+                        !cached,
                     );
                     if let Some(holding) = holding {
                         holding.finish(self.spec.level);
@@ -48,6 +50,7 @@ impl Tiling {
         regions: Range<usize>,
         buffers: [*mut u8; 3],
         stream: Option<Holding>,
+        fetches: bool,
     ) {
         let (mut last, mut waiting): ([_; 3], Option<Located>) = ([None; 3], None);
         // Each tile is computed once the next is known, so as to prefetch it.
@@ -55,8 +58,8 @@ impl Tiling {
             if let Some((tile, at)) = std::mem::replace(&mut waiting, coming) {
                 let starts = coming.map_or(at, |(_, starts)| starts);
                 let next = each(|k| {
-                    (starts[k].addr().wrapping_sub(at[k].addr()) * usize::from(self.fetch[k]))
-                        as isize
+                    (starts[k].addr().wrapping_sub(at[k].addr())
+                        * usize::from(fetches && self.fetch[k])) as isize
                 });
                 // SAFETY: the caller's promise.
                 unsafe { self.compute((tile, at), next, &mut last, buffers, stream) };
@@ -89,7 +92,8 @@ impl Tiling {
         let bases = each(|k| if tile.packed[k] > 0 { buffers[k] } else { at[k] });
         let coming =
             each(|k| bases[k].wrapping_offset(if tile.packed[k] > 0 { 0 } else { next[k] }));
-        let ahead = Ahead { wanted: self.fetch_rows, bases: coming, lead: 0 };
+        let ahead =
+            Ahead { wanted: each(|k| self.fetch_rows[k] && next[k] != 0), bases: coming, lead: 0 };
         let rows =
             Rows { count: tile.rows[0].len(), bases, offsets: each(|k| &tile.rows[k][..]), ahead };
         // SAFETY: the plan keeps every offset inside an operand or its buffer.

@@ -16,9 +16,9 @@ use std::ops::Range;
 use half::{bf16, f16};
 
 use super::arrange::{Operands, cut};
-use super::batches::{BATCH_ROWS, Batches, Queue, Share};
+use super::batches::{BATCH_ROWS, Batches, Pieces, Queue, Share};
 use super::index::Index;
-use super::{FIRST_INDEX, piece_bits};
+use super::{FIRST_INDEX, pieces};
 use crate::axes::{Axis, LINE, arranged, each, points};
 use crate::element::Element;
 use crate::formula::Spec;
@@ -52,7 +52,9 @@ pub struct Part {
     /// A group for each tile. With a table, the target's offsets are those in the table.
     batches: Batches,
     table: Option<Table>,
-    piece_bits: Option<u32>,
+    pieces: Option<Pieces>,
+    /// The target rows that a tile can reach.
+    positions: usize,
     traffic: usize,
 }
 
@@ -124,13 +126,17 @@ pub fn parts(
         let rows = points(&tile) * points(&tiles) * updates;
         let table = tabled.then(|| Table::new(&mut tile, &mut tiles, &mut indices, row.is_some()));
         let row = if row.is_some() { tile.remove(0) } else { single.clone() };
+        let tile_rows = points(&tile);
         tile.extend_from_slice(&meeting);
         // The sort is stable, so each element's updates have one order whatever the tile.
         tile.sort_by_key(|axis| operands.distance(axis, 1));
         let batches = Batches::new(&arranged(tile, |_| ()), BATCH_ROWS, [0, 1, 2], indices);
-        let piece_bits = match table {
-            None => Some(piece_bits(operands.reach(0))),
-            Some(_) => (row.extent * size >= LINE).then(|| (row.extent * size).ilog2()),
+        let bytes = row.extent * size;
+        let pieces = match &table {
+            None => Some(pieces(operands)),
+            Some(table) => {
+                (bytes >= LINE).then(|| Pieces { bits: bytes.ilog2(), span: table.bytes() })
+            }
         };
         let cost =
             if row.strides[0] == size as isize { (LINE / row.extent).max(4 * size) } else { LINE };
@@ -142,7 +148,8 @@ pub fn parts(
             row,
             batches: batches.repeated(tiles),
             table,
-            piece_bits,
+            pieces,
+            positions: tile_rows.saturating_mul(positions),
             traffic: rows * cost,
         }
     };
@@ -164,7 +171,7 @@ impl Part {
     /// # Safety
     /// As [`crate::Plan::run`].
     pub unsafe fn run(&self, slots: Slots) -> Result<(), IndexError> {
-        self.batches.share_out(self.traffic, self.piece_bits, |batches, share, queue| {
+        let work = |batches, share, queue: &mut Queue| {
             let mut memory = MEMORY.take().unwrap_or_default();
             let walk = Walk { part: self, slots, share, queue };
             let (level, work) = (self.spec.level, (walk, batches, &mut *memory));
@@ -181,7 +188,9 @@ impl Part {
                 MEMORY.set(Some(memory));
             }
             outcome
-        })
+        };
+        // SAFETY: the caller's promise.
+        unsafe { self.batches.share_out(slots, self.traffic, self.pieces, work) }
     }
 }
 

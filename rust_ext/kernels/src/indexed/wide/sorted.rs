@@ -49,7 +49,7 @@ impl Sorter {
             let rows = unsafe { walk.next(batch)? };
             self.updates.extend((0..rows).map(|row| each(|k| walk.queue[k][row])));
         }
-        let (row, updates) = (&walk.part.row, self.together());
+        let (row, updates) = (&walk.part.row, self.together(walk.part.positions));
         let (strides, sums) = (each(|k| row.strides[k]), sums.room(row.extent));
         // SAFETY: the caller's promise.
         unsafe {
@@ -64,11 +64,11 @@ impl Sorter {
     /// The updates, with each target row's next to each other and still in order: a counting sort
     /// by each row's first update.
     #[inline(never)]
-    fn together(&mut self) -> &[Update] {
+    fn together(&mut self, positions: usize) -> &[Update] {
         let Self { updates, known, leaders, places, sorted } = self;
         let count = u32::try_from(updates.len()).expect("fewer than 2^32 rows meet in a tile");
         // At most a quarter full, so that most rows are found at the first try.
-        let size = (4 * updates.len()).next_power_of_two().max(2);
+        let size = (4 * updates.len().min(positions)).next_power_of_two().max(2);
         for (table, length) in [(&mut *known, size), (&mut *places, updates.len())] {
             table.clear();
             table.resize(length, 0);

@@ -18,6 +18,8 @@ pub struct Table {
     runs: Vec<Axis>,
     /// The cells from one run to the next.
     pitch: usize,
+    /// The log2 of the cells that share a place among a mean's counts.
+    count_bits: u32,
     /// The axes between tiles.
     tiles: Vec<Axis>,
 }
@@ -70,9 +72,15 @@ impl Table {
             runs = arranged(runs, |_| ());
         }
         let run = if runs.is_empty() { Axis::new(1, [0]) } else { runs.remove(0) };
-        let table = Self { pitch: cells / points(&runs), run, runs, tiles: tiles.to_vec() };
+        let count_bits = if has_row { LANES.ilog2() } else { 0 };
+        let table =
+            Self { pitch: cells / points(&runs), count_bits, run, runs, tiles: tiles.to_vec() };
         tiles.iter_mut().for_each(|axis| axis.strides[0] = 0);
         table
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.pitch * points(&self.runs) * CELL
     }
 
     /// # Safety
@@ -86,11 +94,11 @@ impl Table {
         batches: Range<usize>,
         sums: &mut Sums,
     ) -> Result<(), IndexError> {
-        let (row, cells) = (&walk.part.row, self.pitch * points(&self.runs));
+        let (row, cells) = (&walk.part.row, self.bytes() / CELL);
         let values = sums.room(cells);
         let start = terms.bases[0].wrapping_offset(offset(&self.tiles, tile));
         sums.counts.clear();
-        sums.counts.resize(if terms.count.is_some() { cells } else { 0 }, 0);
+        sums.counts.resize(if terms.count.is_some() { cells >> self.count_bits } else { 0 }, 0);
         // SAFETY: the caller's promise, and the batches' offsets are inside the table.
         unsafe {
             self.exchange::<S, T, ADDS>(walk, start, values, false);
@@ -104,13 +112,23 @@ impl Table {
                 if terms.count.is_some() {
                     walk.queue[0][..rows]
                         .iter()
-                        .for_each(|&at| sums.counts[at as usize / CELL] += 1);
+                        .for_each(|&at| sums.counts[(at as usize / CELL) >> self.count_bits] += 1);
                 }
             }
             if let Some(initial) = terms.count {
-                for (cell, &count) in sums.counts.iter().enumerate().filter(|(_, n)| **n > 0) {
-                    let by = (count as i64 + initial) as f32;
-                    (cell..cell + row.extent).for_each(|cell| *values.add(cell) /= by);
+                let by = |count: u64| (count as i64 + initial).max(1) as f32;
+                if self.count_bits == 0 {
+                    for (cell, &count) in sums.counts.iter().enumerate() {
+                        *values.add(cell) /= by(count);
+                    }
+                } else {
+                    for first in (0..cells).step_by(self.pitch) {
+                        if sums.counts[first >> self.count_bits] == 0 {
+                            continue;
+                        }
+                        let by = by(sums.counts[first >> self.count_bits]);
+                        (first..first + self.pitch).for_each(|cell| *values.add(cell) /= by);
+                    }
                 }
             }
             self.exchange::<S, T, ADDS>(walk, start, values, true);
