@@ -73,11 +73,21 @@ pub(crate) fn width(traffic: usize) -> usize {
 
 /// Covers `0..count` with ranges, on as many threads as `traffic` repays.
 pub(crate) fn for_ranges(count: usize, traffic: usize, body: impl Fn(Range<usize>) + Sync) {
-    let width = width(traffic).min(count);
+    let width = width(traffic);
+    for_jobs(count, width, (traffic / width / BYTES_PER_JOB).clamp(1, JOBS_PER_THREAD), body);
+}
+
+/// Covers `0..count` with `each` ranges for each of `width` threads.
+pub(crate) fn for_jobs(
+    count: usize,
+    width: usize,
+    each: usize,
+    body: impl Fn(Range<usize>) + Sync,
+) {
+    let width = width.min(count);
     if width <= 1 {
         return body(0..count);
     }
-    let each = (traffic / width / BYTES_PER_JOB).clamp(1, JOBS_PER_THREAD);
     let jobs = (width * each).min(count);
     let job = |job: usize| body(count * job / jobs..count * (job + 1) / jobs);
     if jobs == width {

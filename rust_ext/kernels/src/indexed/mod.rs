@@ -92,7 +92,9 @@ impl Plan {
         let (mut parts, mut wide, mut repeats) = (Vec::new(), Vec::new(), None);
         if count.is_some() || wide::is_needed(pass) {
             wide = wide::parts(pass, &operands, count, machine);
-            if let ([index], [_], None) = (&operands.indices[..], &pass.factors[..], count) {
+            if let ([index], [_], None) = (&operands.indices[..], &pass.factors[..], count)
+                && wide[0].sorts()
+            {
                 let own = |axis: &Axis| axis.strides[0] == 0 || !operands.looks_up(axis);
                 repeats = Some(Box::new(check(index))).filter(|check| {
                     operands.axes.iter().all(own) && check.may_tell(wide::updates(pass))

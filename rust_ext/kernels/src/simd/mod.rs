@@ -52,6 +52,15 @@ impl Level {
         }
     }
 
+    /// This set, with no vector wider than 256 bits.
+    pub(crate) fn narrowed(self) -> Self {
+        match self.0 {
+            #[cfg(target_arch = "x86_64")]
+            Set::Avx512 => Self(Set::Avx2),
+            _ => self,
+        }
+    }
+
     /// Whether [`Isa::shuffle`] is a few instructions rather than a loop.
     pub(crate) fn shuffles_quickly(self) -> bool {
         self.name() == "avx512"

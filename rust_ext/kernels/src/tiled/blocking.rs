@@ -19,7 +19,7 @@ const REGION_RUN: usize = 4 << 10;
 /// Regions that a pass is cut into at least, so that threads get even shares.
 const REGIONS: usize = 32;
 /// A row takes in more axes up to this, if no operand's role changes by it.
-const LONG_ROW: usize = 2 << 10;
+pub const LONG_ROW: usize = 2 << 10;
 /// Below this, a row takes in more axes whatever it then has to pack, if it packs already.
 const PACKED_ROW: usize = 4 * LINE;
 /// Fewer elements than this do not repay a scalar loop.

@@ -20,7 +20,7 @@ use crate::axes::{Axis, LINE, Runs, arranged, each, offsets, points};
 use crate::formula::Spec;
 use crate::pack::Mover;
 use crate::pass::Origin;
-use crate::{Flip, Machine, Pass, Slots};
+use crate::{DType, Flip, Level, Machine, Pass, Slots};
 use blocking::{Method, Operands, Role};
 use crossing::Crossing;
 use shape::{Grid, cut};
@@ -63,6 +63,8 @@ struct Tiling {
     fetch_rows: [bool; 3],
     /// Whether several threads do better to neither stream nor prefetch.
     cached_if_shared: bool,
+    /// What computes rows that are not streamed.
+    cached_level: Level,
     traffic: usize,
 }
 
@@ -162,6 +164,7 @@ impl Tiling {
             fetch: [false; 3],
             fetch_rows: [false; 3],
             cached_if_shared: !blocking.crossed && !machine.outgrows_caches(footprint),
+            cached_level: spec.level,
             traffic: work.traffic() * (1 + usize::from(blocking.crossed)),
         };
         if let Method::Rows { axes: count, roles } = blocking.method {
@@ -174,6 +177,13 @@ impl Tiling {
             let in_lines = unbroken >= 8 * LINE || unbroken.is_multiple_of(LINE);
             plan.stream = far && roles[0] == Role::Contiguous && in_lines;
             plan.side_by_side = run(&tile, 0).bytes == row_bytes;
+
+            // In a nearly full L3, long rows were up to 9% quicker on Zen 5 in 256-bit vectors.
+            let plain =
+                matches!(spec.dtype, DType::F32 | DType::F64) && !roles.contains(&Role::Packed);
+            if plain && row_bytes >= blocking::LONG_ROW && footprint > machine.llc / 2 {
+                plan.cached_level = spec.level.narrowed();
+            }
 
             let large = each(|k| roles[k] != Role::Splat && footprints[k] > machine.l2 / 4);
             // The hardware does better alone on two whole streams, and on any in-order walk in L3.

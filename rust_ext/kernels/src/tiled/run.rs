@@ -5,6 +5,7 @@ use std::ops::Range;
 use super::{Kernel, Tile, Tiling};
 use crate::axes::{LINE, each};
 use crate::element::Element;
+use crate::formula::Spec;
 use crate::rows::{self, Ahead, RowShape, Rows};
 use crate::scratch::with_scratch;
 use crate::writer::{Held, Holding};
@@ -18,13 +19,14 @@ impl Tiling {
     /// As [`crate::Plan::run`].
     pub unsafe fn run(&self, slots: Slots) {
         let starts = each(|k| self.origins[k].at(slots, 0));
-        let cached = self.cached_if_shared && threads::width(self.traffic) > 1;
+        let width = threads::width(self.traffic);
+        let cached = self.cached_if_shared && width > 1;
         // A target that is also a factor is in the cache already, where streaming gains nothing.
         let stream = self.stream && !cached && !starts[1..].contains(&starts[0]);
         let largest = &self.tiles[0];
         let held = usize::from(stream) * if self.side_by_side { largest.rows[0].len() } else { 1 };
         let ends = each(|k| largest.packed[..=k].iter().sum::<usize>().next_multiple_of(LINE));
-        threads::for_ranges(self.grid.len(), self.traffic, |regions| {
+        let work = |regions| {
             with_scratch(ends[2] + held * size_of::<Held>(), |scratch| {
                 // SAFETY: the caller's promise; regions share no target element.
                 unsafe {
@@ -41,7 +43,12 @@ impl Tiling {
                     }
                 }
             });
-        });
+        };
+        if cached {
+            threads::for_jobs(self.grid.len(), width, 1, work);
+        } else {
+            threads::for_ranges(self.grid.len(), self.traffic, work);
+        }
     }
 
     unsafe fn walk<'a>(
@@ -115,7 +122,12 @@ impl Tiling {
                             }
                         }
                     }
-                    rows::run(self.spec, &rows, RowShape { bytes, splat, stream });
+                    let level = if stream.is_some() { self.spec.level } else { self.cached_level };
+                    rows::run(
+                        Spec { level, ..self.spec },
+                        &rows,
+                        RowShape { bytes, splat, stream },
+                    );
                     if let Some(mover) = &movers[0] {
                         mover.run(at[0], buffers[0], 0);
                     }

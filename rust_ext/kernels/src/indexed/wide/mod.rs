@@ -110,6 +110,8 @@ pub fn parts(
             let fits = positions.saturating_mul(wanted * size_of::<f32>()) <= machine.l2;
             (wanted, positions <= updates / 2 && fits)
         }
+        // A batch within one line of indices is the quickest to resolve, if that is long enough.
+        None if !close && updates >= BATCH_ROWS / 4 => (1, busy),
         None => ((BATCH_ROWS / updates).max(if close { NEIGHBOURS } else { 1 }), busy),
     };
 
@@ -168,6 +170,10 @@ thread_local! {
 }
 
 impl Part {
+    pub fn sorts(&self) -> bool {
+        self.table.is_none()
+    }
+
     /// # Safety
     /// As [`crate::Plan::run`].
     pub unsafe fn run(&self, slots: Slots) -> Result<(), IndexError> {
