@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := $(CURDIR)/.venv/bin
 CARGO := cd rust_ext && PYO3_PYTHON=$(BIN)/python cargo
-RUST := $(shell find rust_ext -name target -prune -o \( -name '*.rs' -o -name Cargo.toml \) -print)
+RUST := $(shell find rust_ext configs -name target -prune -o \( -name '*.rs' -o -name Cargo.toml \) -print)
 
 .PHONY: run test
 

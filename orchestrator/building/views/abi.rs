@@ -70,10 +70,7 @@ pub fn kernel<R: Outcome>(mut call: impl FnMut(&Operands) -> R + 'static) -> Ker
 /// `text` ends in a NUL.
 pub unsafe fn text(text: *const c_char) -> &'static str {
     // SAFETY: the caller's promise.
-    unsafe { CStr::from_ptr(text) }
-        .to_string_lossy()
-        .into_owned()
-        .leak()
+    unsafe { CStr::from_ptr(text) }.to_string_lossy().into_owned().leak()
 }
 
 /// Keeps the kernel that `choose` makes for these layouts.
@@ -134,22 +131,12 @@ fn remember(panic: &panic::PanicHookInfo) {
     let place = panic.location().map_or(String::new(), |at| {
         // A crate's file is named from the crate on, and a lone one by itself: runs get published.
         let parts: Vec<_> = at.file().split('/').collect();
-        let first = parts
-            .iter()
-            .rposition(|part| *part == "src")
-            .map(|src| src.saturating_sub(1));
-        format!(
-            " at {}:{}",
-            parts[first.unwrap_or(parts.len() - 1)..].join("/"),
-            at.line()
-        )
+        let first = parts.iter().rposition(|part| *part == "src").map(|src| src.saturating_sub(1));
+        format!(" at {}:{}", parts[first.unwrap_or(parts.len() - 1)..].join("/"), at.line())
     });
     let text = format!("panicked{place}: {}", message.unwrap_or("with no message"));
     eprintln!("{text}"); // quoted if the panic aborts the worker
-    PANIC
-        .lock()
-        .unwrap_or_else(|poisoned| poisoned.into_inner())
-        .get_or_insert(text);
+    PANIC.lock().unwrap_or_else(|poisoned| poisoned.into_inner()).get_or_insert(text);
 }
 
 #[inline]
@@ -177,10 +164,7 @@ impl Tensor {
         let rank = self.rank as usize;
         // SAFETY: only the harness makes a `Tensor`, and it gives both arrays.
         unsafe {
-            (
-                slice::from_raw_parts(self.shape, rank),
-                slice::from_raw_parts(self.strides, rank),
-            )
+            (slice::from_raw_parts(self.shape, rank), slice::from_raw_parts(self.strides, rank))
         }
     }
 
@@ -206,11 +190,7 @@ impl Tensor {
     #[inline]
     fn storage<T>(&self) -> *mut [T] {
         let span = self.span();
-        let first = if span == 0 {
-            std::ptr::dangling_mut()
-        } else {
-            self.data.cast()
-        };
+        let first = if span == 0 { std::ptr::dangling_mut() } else { self.data.cast() };
         std::ptr::slice_from_raw_parts_mut(first, span)
     }
 
@@ -220,28 +200,18 @@ impl Tensor {
     unsafe fn view<T>(&self) -> View<'_, T> {
         let (shape, strides) = self.axes();
         // SAFETY: the caller's promise.
-        View {
-            storage: unsafe { &*self.storage() },
-            shape,
-            strides,
-        }
+        View { storage: unsafe { &*self.storage() }, shape, strides }
     }
 
     fn layout<T>(&self) -> Layout<T> {
         let (shape, strides) = self.axes();
-        Layout {
-            shape: shape.to_vec(),
-            strides: strides.to_vec(),
-            element: PhantomData,
-        }
+        Layout { shape: shape.to_vec(), strides: strides.to_vec(), element: PhantomData }
     }
 }
 
 impl Operands<'_> {
     pub fn holds<T: Element>(&self, at: usize) -> bool {
-        self.0[at]
-            .iter()
-            .all(|it| (it.code, usize::from(it.bits)) == (T::CODE, 8 * size_of::<T>()))
+        self.0[at].iter().all(|it| (it.code, usize::from(it.bits)) == (T::CODE, 8 * size_of::<T>()))
     }
 
     pub fn layout<T>(&self, at: usize) -> Layout<T> {
@@ -264,10 +234,7 @@ impl Operands<'_> {
     /// As `view`.
     pub unsafe fn views<T>(&self, at: usize) -> Vec<View<'_, T>> {
         // SAFETY: as in `view`.
-        self.0[at]
-            .iter()
-            .map(|tensor| unsafe { tensor.view() })
-            .collect()
+        self.0[at].iter().map(|tensor| unsafe { tensor.view() }).collect()
     }
 
     /// # Safety
@@ -276,10 +243,6 @@ impl Operands<'_> {
     pub unsafe fn view_mut<T>(&self, at: usize) -> ViewMut<'_, T> {
         let (shape, strides) = self.0[at][0].axes();
         // SAFETY: the caller's promise, and `run` has kept the others apart.
-        ViewMut {
-            storage: unsafe { &mut *self.0[at][0].storage() },
-            shape,
-            strides,
-        }
+        ViewMut { storage: unsafe { &mut *self.0[at][0].storage() }, shape, strides }
     }
 }

@@ -52,11 +52,7 @@ pub trait Position: Element + Into<i64> {
     #[inline]
     fn among(self, extent: usize) -> usize {
         let index: i64 = self.into();
-        (if index < 0 {
-            index + extent as i64
-        } else {
-            index
-        }) as usize
+        (if index < 0 { index + extent as i64 } else { index }) as usize
     }
 }
 

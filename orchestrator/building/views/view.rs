@@ -122,11 +122,7 @@ impl<T, P: AsRef<[usize]>> IndexMut<P> for ViewMut<'_, T> {
 fn offset(shape: &[usize], strides: &[isize], position: &[usize]) -> usize {
     let inside = position.len() == shape.len() && position.iter().zip(shape).all(|(at, n)| at < n);
     assert!(inside, "position {position:?} is outside shape {shape:?}");
-    position
-        .iter()
-        .zip(strides)
-        .map(|(&at, &stride)| at * stride as usize)
-        .sum()
+    position.iter().zip(strides).map(|(&at, &stride)| at * stride as usize).sum()
 }
 
 #[cfg(feature = "ndarray")]
@@ -149,28 +145,16 @@ mod tests {
 
     #[test]
     fn indexing_and_ndarray_follow_the_strides() {
-        let view = View {
-            storage: &DATA,
-            shape: &[2, 3, 2],
-            strides: &[1, 3, 0],
-        };
+        let view = View { storage: &DATA, shape: &[2, 3, 2], strides: &[1, 3, 0] };
         assert_eq!((view[[1, 2, 1]], view.ndarray()[[1, 2, 1]]), (7, 7));
         assert!(view.as_slice().is_none());
-        let rows = View {
-            storage: &DATA,
-            shape: &[2, 1, 4],
-            strides: &[4, 9, 1],
-        };
+        let rows = View { storage: &DATA, shape: &[2, 1, 4], strides: &[4, 9, 1] };
         assert_eq!(rows.as_slice(), Some(&DATA[..]));
     }
 
     #[test]
     #[should_panic(expected = "outside shape [2, 3]")]
     fn a_position_in_a_gap_is_refused() {
-        let _ = View {
-            storage: &DATA,
-            shape: &[2, 3],
-            strides: &[4, 1],
-        }[[0, 3]];
+        let _ = View { storage: &DATA, shape: &[2, 3], strides: &[4, 1] }[[0, 3]];
     }
 }

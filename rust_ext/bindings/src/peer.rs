@@ -9,37 +9,30 @@ use crate::kernel::{Kernel, Layout};
 
 #[pyfunction]
 pub fn peer_mul(layouts: [Layout; 3]) -> PyResult<Kernel> {
-    let [lhs, rhs, out] = views(layouts)?;
-    kernel(size(&out), Ok(Operation::Mul { out, lhs, rhs }))
+    kernel(size(&layouts), Operation::mul(views(layouts)?))
 }
 
 #[pyfunction]
 pub fn peer_gather(dim: usize, layouts: [Layout; 3]) -> PyResult<Kernel> {
-    let [input, index, out] = views(layouts)?;
-    let axis = input.dims.len() - 1 - dim;
-    kernel(size(&out), Operation::gather(out, input, axis, index))
+    kernel(size(&layouts), Operation::gather(dim, views(layouts)?))
 }
 
 #[pyfunction]
 pub fn peer_scatter(dim: usize, layouts: [Layout; 4]) -> PyResult<Kernel> {
-    let [input, index, source, out] = views(layouts)?;
-    let axis = input.dims.len() - 1 - dim;
-    kernel(size(&out), Operation::scatter(out, input, axis, index, source))
+    kernel(size(&layouts), Operation::scatter(dim, views(layouts)?))
 }
 
-/// The same memory with the axes reversed, which makes a row-major tensor column-major.
 fn views<const N: usize>(layouts: [Layout; N]) -> PyResult<[View; N]> {
-    let dtypes = layouts.iter().map(Layout::dtype).collect::<PyResult<Vec<_>>>()?;
-    Ok(std::array::from_fn(|slot| View {
-        slot,
-        dtype: dtypes[slot],
-        dims: layouts[slot].shape.iter().rev().copied().collect(),
-        strides: layouts[slot].strides.iter().rev().copied().collect(),
+    let mut dtypes = layouts.iter().map(Layout::dtype).collect::<PyResult<Vec<_>>>()?.into_iter();
+    Ok(layouts.map(|Layout { shape, strides, .. }| View {
+        dtype: dtypes.next().expect("each has one"),
+        shape,
+        strides,
     }))
 }
 
-fn size(view: &View) -> usize {
-    view.dims.iter().product()
+fn size(layouts: &[Layout]) -> usize {
+    layouts[layouts.len() - 1].shape.iter().product()
 }
 
 fn kernel(elements: usize, call: Result<Operation, StridedError>) -> PyResult<Kernel> {
