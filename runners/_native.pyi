@@ -3,9 +3,11 @@ from typing import Any, Literal, final
 
 from torch import Tensor
 
-from runners.kernels.dispatch import Prepared
+from runners.kernels.dispatch import Recipe
+from runners.kernels.triton.launch import Launch
 from runners.ops.layout import Layout
 from runners.ops.program import Program
+from runners.ops.symbols import Step
 
 PROFILE: Literal["release", "debug"]
 STREAM_VARIANTS: int
@@ -19,22 +21,40 @@ def get_num_threads() -> int: ...
 
 @final
 class Dispatcher:
-    """Runs what `prepare` makes of the arguments, which it keeps for each layout."""
+    """Runs what `prepare` makes of the arguments, which it keeps for all sizes that it fits.
+
+    `screen` sees every call that is not plainly like an earlier one, and may answer it.
+    """
 
     def __new__(
         cls,
-        prepare: Callable[..., Prepared],
-        names: list[str],
-        by_position: int,
-        defaults: dict[str, Any],
+        screen: Callable[..., Tensor | None],
+        prepare: Callable[..., Recipe],
     ) -> Dispatcher: ...
-    def __call__(self, *arguments: Any, **named: Any) -> Tensor: ...
+    def run(self, arguments: tuple[Any, ...]) -> Tensor: ...
 
 @final
 class Kernel:
     """Native code for one set of layouts. Only a `Dispatcher` can run it."""
 
-def compile(program: Program) -> Kernel: ...
+@final
+class Template:
+    """A program for the CPU kernels, whose sizes may be symbols."""
+
+@final
+class Launches:
+    """Kernels that are loaded in the current CUDA context, which is that of `device`."""
+
+    def __new__(cls, launches: Sequence[Launch], device: int) -> Launches: ...
+
+@final
+class Replay:
+    """Gives the result of each step of a tape, or None if its guards refuse the inputs."""
+
+    def __new__(cls, steps: Sequence[Step]) -> Replay: ...
+    def __call__(self, inputs: Sequence[int]) -> list[int] | None: ...
+
+def compile(program: Program) -> Template: ...
 def peer_mul(layouts: Sequence[Layout]) -> Kernel: ...
 def peer_gather(dim: int, layouts: Sequence[Layout]) -> Kernel: ...
 def peer_scatter(dim: int, layouts: Sequence[Layout]) -> Kernel: ...

@@ -10,7 +10,7 @@ if TYPE_CHECKING:
 
 DEVICES = ("cpu",)
 KERNELS = Kernels(_native.compile, "cpu")
-globals().update(KERNELS.functions())
+globals().update(KERNELS.functions("rust"))
 
 set_num_threads = _native.set_num_threads
 get_num_threads = _native.get_num_threads

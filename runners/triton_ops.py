@@ -11,4 +11,4 @@ if TYPE_CHECKING:
 
 DEVICES = ("cuda",)
 KERNELS = Kernels(compile_program, "cpu" if INTERPRETED else "cuda")
-globals().update(KERNELS.functions())
+globals().update(KERNELS.functions("triton"))

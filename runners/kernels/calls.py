@@ -9,7 +9,7 @@ from torch._ops import OpOverload
 from torch.utils._pytree import tree_leaves
 
 from runners.kernels.storage import storage_of, tensors_in
-from runners.kernels.tensors import layout_of
+from runners.kernels.tensors import described, layout_of
 from runners.ops import OPS, Op
 from runners.ops.layout import Layout
 from runners.ops.op import Role
@@ -51,16 +51,12 @@ class Call(NamedTuple):
     def lower(self, data_dtype: str | None = None) -> Program:
         """The call's program. `data_dtype` replaces the dtype of all operands but the indices."""
 
-        def described(name: str, value: Any) -> Any:
-            if isinstance(value, list | tuple):
-                return tuple(described(name, item) for item in value)
-            if not isinstance(value, Tensor):
-                return value
-            if (is_index := self.op.roles[name] in _INDICES) or data_dtype is None:
-                return layout_of(value, name, is_index)
-            return Layout(tuple(value.shape), value.stride(), data_dtype)
+        def layout(name: str, tensor: Tensor, is_index: bool) -> Layout:
+            if is_index or data_dtype is None:
+                return layout_of(tensor, name, is_index)
+            return Layout(tuple(tensor.shape), tensor.stride(), data_dtype)
 
-        return self.op.lower(*(described(*item) for item in self.arguments.items()))
+        return self.op.lower(*described(self.op.roles, [*self.arguments.values()], layout))
 
 
 class Operator(NamedTuple):

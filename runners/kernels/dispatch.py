@@ -1,142 +1,236 @@
 """What the Rust and Triton libraries share around a launch: checks, allocation and caching.
 
-The extension's `Dispatcher` does the part that runs on every call. It comes here only to
-`prepare` a layout that it has not seen, and when the address ranges of two operands meet.
+The extension's `Dispatcher` does the part that runs on every call. It comes here only for a call
+that no recipe of its own fits, and when the address ranges of two operands meet.
 """
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext
 from functools import partial, update_wrapper
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from torch._C._dynamo.guards import TensorGuards
+from torch._C._dynamo import guards
 
-from runners._native import Dispatcher, Kernel
-from runners.kernels.tensors import layout_of, torch_dtype
+from runners._native import Dispatcher, Kernel, Launches, Replay, Template
+from runners.kernels.registry import Registered, Run
+from runners.kernels.screening import interceptor, operands, refuse_unsupported
+from runners.kernels.tensors import described, layout_of, torch_dtype
 from runners.ops import OPS, Op, OperandError
-from runners.ops.layout import Layout
+from runners.ops.layout import Layout, Shape
+from runners.ops.op import Role
 from runners.ops.overlap import overlap
-from runners.ops.program import Program
+from runners.ops.program import Extra, Program
 from runners.ops.rules import strides_over
+from runners.ops.symbols import Tape
+from runners.ops.verify import verify
 
-Launch = Callable[[Sequence[Tensor]], None]
+Work = Template | Launches | Kernel | Callable[[Sequence[Tensor]], None]
 
 
-@dataclass(frozen=True)
-class Prepared:
-    """A compiled program, as the dispatcher keeps it."""
+class Compiled(NamedTuple):
+    """Work that needs slots of its own, after the program's."""
 
-    program: Program
-    names: list[str]
-    launch: Launch | Kernel
+    work: Work
+    scratch: tuple[Extra, ...]
+
+
+class Allocation(NamedTuple):
+    allocate: Callable[[Shape, Shape, torch.dtype], Tensor]
+    shape: Shape
+    strides: Shape
+    dtype: torch.dtype
+
+
+class Recipe(NamedTuple):
+    """A compiled program, as the dispatcher keeps it. Its sizes are symbols of one tape."""
+
+    replay: Replay
     guard: Callable[..., bool]
-    """Whether tensors are like the first ones, in their flags too: quicker than asking each."""
-    extras: list[Tensor | Callable[[], Tensor]]
-    """For each extra slot, its constant or what allocates it."""
-
-    def check_overlap(self, slot: int, distance: int) -> None:
-        """Refuses an argument, `distance` bytes after the result, that the call could clobber."""
-        slots, result = self.program.arguments, self.program.result
-        if distance == 0 and self._read_just_before_written(slot):
-            return
-        if overlap(slots[result], slots[slot], distance):
-            reason = f"shares memory with {self.names[slot]}; clone one of them"
-            raise OperandError(self.names[result], reason)
-
-    def _read_just_before_written(self, slot: int) -> bool:
-        """Whether the program reads an element of `slot` only to overwrite that very element."""
-        for position, step in enumerate(self.program.passes):
-            same = (position == 0 and step.target.slot == self.program.result, step.target.strides)
-            for access in (step.target, *step.factors):
-                if any(lookup.slot == slot for lookup in access.lookups):
-                    return False
-                if access.slot == slot and (
-                    access.lookups
-                    or step.target.lookups
-                    or access.offset != step.target.offset
-                    or same != (True, access.strides)
-                ):
-                    return False
-        return True
+    """Whether the distinct tensors, and the thread's dispatch keys, are like the first ones."""
+    requires_grad: bool
+    launch: Work
+    extras: list[Tensor | Allocation]
+    result: int
+    may_be_result: list[bool]
+    """For each argument, whether it may start at the result's address."""
+    check_overlap: Callable[[Sequence[Tensor], int], None]
 
 
 class Kernels:
     """Every op, with PyTorch's semantics, on top of one function that compiles programs."""
 
-    def __init__(self, compile: Callable[[Program], Launch | Kernel], device_type: str) -> None:
+    def __init__(self, compile: Callable[[Program], Work | Compiled], device_type: str) -> None:
         self._compile = compile
         self._device_type = device_type
 
     def function(self, op: Op) -> Callable[..., Tensor]:
-        """The op as users call it."""
-        by_position = len(op.split(op.parameters)[0])
-        call = Dispatcher(partial(self._prepare_op, op), [*op.parameters], by_position, op.defaults)
-        return update_wrapper(call, op.declaration)
+        """The op for plain tensors alone: PyTorch does not know of it."""
+        run = self._dispatcher(op.roles, op.lower)
+        return _declared(op, run, run)
 
-    def functions(self) -> dict[str, Callable[..., Tensor]]:
-        return {name: self.function(op) for name, op in OPS.items()}
+    def functions(self, library: str) -> dict[str, Callable[..., Tensor]]:
+        """Every op as users call it, registered with PyTorch under the library's name."""
+        functions = {}
+        for name, op in OPS.items():
+            registered = Registered(op, f"{library}_{name}", self._dispatcher(op.roles, op.lower))
+            run = self._dispatcher(op.roles, op.lower, registered.screen)
+            functions[name] = _declared(op, run, registered.through_torch)
+        return functions
 
     def bind(self, program: Program) -> Callable[..., Tensor]:
         """A function that runs `program` on tensors with the layouts of its arguments."""
-        names = [f"argument {slot}" for slot in range(len(program.arguments))]
+        verify(program)
+        roles: dict[str, Role] = {f"argument {at}": "data" for at in range(len(program.arguments))}
 
-        def prepare(*tensors: Tensor) -> Prepared:
-            named = dict(zip(names, tensors, strict=True))
-            layouts = tuple(self._layout(name, tensor) for name, tensor in named.items())
-            for name, layout, planned in zip(named, layouts, program.arguments, strict=True):
+        def lower(*layouts: Layout) -> Program:
+            for name, layout, planned in zip(roles, layouts, program.arguments, strict=True):
                 if _addressing(layout) != _addressing(planned):
                     raise OperandError(name, f"is {layout}, but the program is for {planned}")
-            return self._prepare(program._replace(arguments=layouts), named)
+            return program._replace(arguments=layouts)
 
-        return Dispatcher(prepare, names, len(names), {})
+        run = self._dispatcher(roles, lower)
+        return lambda *tensors: run(tensors)
 
-    def _prepare_op(self, op: Op, *arguments: Any) -> Prepared:
-        named: dict[str, Tensor] = {}
+    def _dispatcher(
+        self,
+        roles: Mapping[str, Role],
+        lower: Callable[..., Program],
+        screen: Callable[..., Tensor | None] | None = None,
+    ) -> Run:
+        prepare = partial(self._prepare, roles, lower)
+        return Dispatcher(screen or partial(_require_plain, roles), prepare).run
 
-        def described(name: str, role: str, value: Any) -> Any:
-            if role in ("dim", "flag", "reduce"):
-                if not isinstance(value, int | str):
-                    raise OperandError(name, f"cannot be a {type(value).__name__}")
-                return value
-            if role == "indices":
-                if not isinstance(value, list | tuple):
-                    raise OperandError(name, "must be a list of index tensors, one for each axis")
-                return [described(f"{name}[{at}]", "item", item) for at, item in enumerate(value)]
-            if value is None and role in ("out", "item"):
-                return None
-            named[name] = value
-            return self._layout(name, value, is_index=role in ("index", "item"))
+    def _prepare(
+        self, roles: Mapping[str, Role], lower: Callable[..., Program], *arguments: Any
+    ) -> Recipe:
+        values, tensors = operands(roles, arguments)
+        tape = Tape()
 
-        lowered = op.lower(*map(described, op.roles, op.roles.values(), arguments))
-        return self._prepare(lowered, named)
+        def symbolic(name: str, tensor: Tensor, is_index: bool) -> Layout:
+            layout = _stored_layout(name, tensor, is_index)
+            shape = tuple(map(tape.input, layout.shape))
+            return layout._replace(shape=shape, strides=tuple(map(tape.input, layout.strides)))
 
-    def _layout(self, name: str, tensor: Any, is_index: bool = False) -> Layout:
-        if not isinstance(tensor, Tensor):
-            raise OperandError(name, f"must be a tensor, not {type(tensor).__name__}")
-        if tensor.requires_grad:
-            raise OperandError(name, "requires grad, and these kernels record none; detach() it")
-        if tensor.device.type != self._device_type:
-            raise OperandError(name, f"is on {tensor.device}; move it to {self._device_type}")
-        return layout_of(tensor, name, is_index)
+        with torch._C.DisableTorchFunction():
+            device = self._device_of(tensors)
+            program = lower(*described(roles, values, symbolic))
+            with torch.cuda.device(device) if device.type == "cuda" else nullcontext():
+                compiled = self._compile(program)
+            work, scratch = compiled if isinstance(compiled, Compiled) else (compiled, ())
+            may_be_result = [_may_be_result(program, slot) for slot in range(len(tensors))]
+            distinct = {id(tensor): tensor for tensor in tensors.values()}.values()
+            free: Any = [[None] * tensor.ndim for tensor in distinct]
+            guard = guards.TensorGuards(
+                *distinct, dynamic_dims_sizes=free, dynamic_dims_strides=free
+            )
+            return Recipe(
+                guard=guard.check,
+                requires_grad=any(tensor.requires_grad for tensor in distinct),
+                launch=work,
+                extras=[_extra(extra, device) for extra in (*program.extras, *scratch)],
+                result=program.result,
+                may_be_result=may_be_result,
+                check_overlap=partial(_check_overlap, [*tensors], program.result),
+                # Last, when nothing can add a guard any more.
+                replay=Replay(tape.steps),
+            )
 
-    def _prepare(self, program: Program, named: dict[str, Tensor]) -> Prepared:
-        (first, device), *others = ((name, tensor.device) for name, tensor in named.items())
-        for name, other in others:
-            if other != device:
-                raise OperandError(name, f"is on {other}, but {first} is on {device}")
-        extras: list[Tensor | Callable[[], Tensor]] = []
-        for layout, constant in program.extras:
-            options: dict[str, Any] = {"dtype": torch_dtype(layout.dtype), "device": device}
-            if constant is None:
-                extras.append(partial(torch.empty_strided, layout.shape, layout.strides, **options))
-            else:
-                extras.append(torch.full((), constant, **options))
-        # The dispatcher's key has the sizes and strides already.
-        free: Any = [[None] * tensor.ndim for tensor in named.values()]
-        guards = TensorGuards(*named.values(), dynamic_dims_sizes=free, dynamic_dims_strides=free)
-        return Prepared(program, list(named), self._compile(program), guards.check, extras)
+    def _device_of(self, tensors: Mapping[str, Tensor]) -> torch.device:
+        first, device = next((name, tensor.device) for name, tensor in tensors.items())
+        for name, tensor in tensors.items():
+            if tensor.device.type != self._device_type:
+                raise OperandError(name, f"is on {tensor.device}; move it to {self._device_type}")
+            if tensor.device != device:
+                raise OperandError(name, f"is on {tensor.device}, but {first} is on {device}")
+        return device
+
+
+def _declared(op: Op, run: Run, compiling: Run) -> Callable[..., Tensor]:
+    """A function with the op's own parameters, made as `dataclass` makes `__init__`: binding them
+    from `*args` and `**kwargs` would add a fifth to a small call."""
+    by_position, by_name = op.split({name: name for name in op.parameters})
+    parameters = ", ".join([*by_position, *["*"] * bool(by_name), *by_name])
+    call = f"(_compiling if _is_compiling() else _run)(({', '.join(op.parameters)},))"
+    scope: dict[str, Any] = {"_run": run, "_compiling": compiling}
+    scope["_is_compiling"] = torch.compiler.is_dynamo_compiling
+    exec(f"def {op.name}({parameters}): return {call}", scope)
+    function = scope[op.name]
+    function.__defaults__ = op.declaration.__defaults__
+    function.__kwdefaults__ = op.declaration.__kwdefaults__
+    return update_wrapper(function, op.declaration)
+
+
+def _require_plain(roles: Mapping[str, Role], *arguments: Any) -> None:
+    tensors = operands(roles, arguments)[1]
+    refuse_unsupported(tensors)
+    if found := interceptor(tensors, onlookers=False):
+        name, key = found
+        reason = f"PyTorch would dispatch it to {key}; pass a plain tensor, outside any tracing"
+        raise OperandError(name, reason)
+
+
+def _stored_layout(name: str, tensor: Tensor, is_index: bool) -> Layout:
+    """The layout of a tensor whose memory is all there."""
+    layout = layout_of(tensor, name, is_index)
+    needed = (int(tensor.storage_offset()) + layout.span) * tensor.element_size()
+    if layout.numel and needed > (held := tensor.untyped_storage().nbytes()):
+        reason = f"needs {needed} bytes, but its storage was freed or shrunk to {held}; restore it"
+        raise OperandError(name, reason)
+    # The guard cannot see a flag that PyTorch is told to ignore, as inside `__torch_dispatch__`.
+    for key, is_set in (("Conjugate", layout.conj), ("Negative", layout.neg)):
+        if is_set and torch._C._dispatch_tls_is_dispatch_key_excluded(key):
+            raise OperandError(name, f"is a {key.lower()} view, which is ignored here; resolve it")
+    return layout
+
+
+def _extra(extra: Extra, device: torch.device) -> Tensor | Allocation:
+    layout, dtype = extra.layout, torch_dtype(extra.layout.dtype)
+    if extra.constant is not None:
+        # A GPU kernel has its constants among its parameters, and never reads this.
+        return torch.full((), extra.constant, dtype=dtype, device="cpu")
+    return Allocation(_allocator(device), layout.shape, layout.strides, dtype)
+
+
+def _allocator(device: torch.device) -> Callable[[Shape, Shape, torch.dtype], Tensor]:
+    """PyTorch's own allocation, as its compiler calls it: at a third of `empty_strided`'s cost."""
+    quick: Callable[..., Tensor] = getattr(guards, f"_empty_strided_{device.type}")
+    if device.type == "cpu" or torch.cuda.device_count() == 1:
+        return quick
+
+    def allocate(shape: Shape, strides: Shape, dtype: torch.dtype) -> Tensor:
+        if torch._C._cuda_getDevice() == device.index:
+            return quick(shape, strides, dtype)
+        with torch.cuda.device(device):
+            return quick(shape, strides, dtype)
+
+    return allocate
+
+
+def _check_overlap(names: list[str], result: int, tensors: Sequence[Tensor], slot: int) -> None:
+    """Refuses an argument that a write to the result could clobber."""
+    target, other = tensors[result], tensors[slot]
+    if overlap(layout_of(target), layout_of(other), other.data_ptr() - target.data_ptr()):
+        raise OperandError(names[result], f"shares memory with {names[slot]}; clone one of them")
+
+
+def _may_be_result(program: Program, slot: int) -> bool:
+    """Whether the program reads an element of `slot` only to overwrite that very element."""
+    if program.result >= len(program.arguments) or slot == program.result:
+        return False
+    if program.slots[slot].dtype != program.slots[program.result].dtype:
+        return False
+    for position, step in enumerate(program.passes):
+        target = step.target
+        if any(lookup.slot == slot for lookup in step.lookups):
+            return False
+        for access in (factor for factor in step.factors if factor.slot == slot):
+            if position or target.slot != program.result or step.is_shared:
+                return False
+            if access.lookups or access._replace(slot=target.slot, conj=False, neg=False) != target:
+                return False
+    return True
 
 
 def _addressing(layout: Layout) -> Layout:

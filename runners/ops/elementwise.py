@@ -12,15 +12,20 @@ def product(lhs: Layout, rhs: Layout) -> Shape:
     return broadcast("rhs", rhs.shape, "lhs", lhs.shape)
 
 
-def lower(rule: Callable[..., Shape], inputs: Sequence[Layout], out: Layout | None) -> Program:
-    shape, build = rule(*inputs), Builder(*inputs)
+def result(rule: Callable[..., Shape], inputs: Sequence[Layout]) -> Layout:
+    shape = rule(*inputs)
     rank = len(shape)
     # As in PyTorch, a new result keeps the axis order of an operand that is not broadcast.
     full = [s for s in (strides_over(each, rank) for each in inputs) if _fills(s, shape)]
     order = sorted(range(rank), key=lambda axis: -full[0][axis]) if full else None
-    result = build.output(out, shape, inputs[0].dtype, order)
-    build.emit(shape, *(build.whole(slot, rank) for slot in (result, *range(len(inputs)))))
-    return build.program(result)
+    return Layout.dense(shape, inputs[0].dtype, order)
+
+
+def lower(rule: Callable[..., Shape], inputs: Sequence[Layout], out: Layout | None) -> Program:
+    new, build = result(rule, inputs), Builder(*inputs)
+    slots = (build.output(out, new), *range(len(inputs)))
+    build.emit(new.shape, *(build.whole(slot, len(new.shape)) for slot in slots))
+    return build.program(slots[0])
 
 
 def _fills(strides: Shape, shape: Shape) -> bool:

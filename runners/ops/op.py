@@ -7,6 +7,7 @@ from inspect import Parameter, signature
 from typing import Any, Literal
 
 from runners.ops import elementwise, reads, writes
+from runners.ops.layout import Layout
 from runners.ops.program import Program
 
 Arguments = Mapping[str, Any]
@@ -29,6 +30,8 @@ class Op:
     """How a write joins its updates, as a key of `REDUCTIONS`. None overwrites."""
     aten: tuple[str, ...]
     """The ATen operators, or their overloads, that do the same work."""
+    precise: bool = False
+    """Whether PyTorch sorts the op's updates on a GPU, and so sums them better than atomics do."""
 
     @property
     def name(self) -> str:
@@ -69,9 +72,18 @@ class Op:
     def lower(self, *arguments: Any) -> Program:
         """Takes every argument in order, with a `Layout` for each tensor."""
         named = dict(zip(self.parameters, arguments, strict=True))
-        inputs = [named[name] for name in self.having("data", "index", "indices", "dim")]
+        inputs = self._inputs(named)
         if self.family == "write":
-            return writes.lower(self.rule, inputs, self.reduce(named), named)
+            return writes.lower(self.rule, inputs, self.reduce(named), named, self.precise)
         family = reads if self.family == "read" else elementwise
         program: Program = family.lower(self.rule, inputs, named.get("out"))
         return program
+
+    def result(self, arguments: Arguments) -> Layout:
+        """The layout of a new result, without the work. The sizes may be PyTorch's symbols."""
+        family = {"elementwise": elementwise, "read": reads, "write": writes}[self.family]
+        layout: Layout = family.result(self.rule, self._inputs(arguments))
+        return layout
+
+    def _inputs(self, arguments: Arguments) -> list[Any]:
+        return [arguments[name] for name in self.having("data", "index", "indices", "dim")]

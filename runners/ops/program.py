@@ -9,7 +9,7 @@ factors and no lookup; a read at indices has lookups on its one factor; a write 
 indices has them on its target; a fused chain has them anywhere.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Literal, NamedTuple, Self
 
 from runners.ops.layout import Layout, Shape
@@ -50,6 +50,26 @@ class Pass(NamedTuple):
     target: Access
     factors: tuple[Access, ...]
     combine: Combine = "set"
+    precise: bool = False
+    """Whether a GPU must sum even f32 with the care of PyTorch's op, which sorts its updates."""
+
+    @property
+    def lookups(self) -> list[Lookup]:
+        return [lookup for access in (self.target, *self.factors) for lookup in access.lookups]
+
+    @property
+    def is_shared(self) -> bool:
+        """Whether two points may have the same target."""
+        axes = zip(self.shape, self.target.strides, strict=True)
+        return any(not stride and n > 1 for n, stride in axes)
+
+    def reach(self, operand: Access | Lookup) -> list[tuple[int, int]]:
+        """The (extent, stride) of each axis along which an operand may move in its slot."""
+        axes = [
+            (n, stride) for n, stride in zip(self.shape, operand.strides, strict=True) if stride
+        ]
+        lookups = operand.lookups if isinstance(operand, Access) else ()
+        return axes + [digit for lookup in lookups for digit in lookup.digits]
 
     def all_strides(self) -> Iterator[Shape]:
         """The strides of the target, of each factor and of their lookups."""
@@ -87,6 +107,16 @@ class Pass(NamedTuple):
                 kept.append(axis)
                 shape.append(extent)
         return self.restride(tuple(shape), lambda s: tuple(s[axis] for axis in kept))
+
+
+def starts_with_mean(passes: Sequence[Pass]) -> bool:
+    """Whether the first four are a mean: the sum, a fill of the counts, their tally, the division.
+    Kernels that are given all four together round the sums only once they are divided."""
+    if [step.combine for step in passes[:4]] != ["add", "set", "add", "divide"]:
+        return False
+    total, fill, tally, divide = passes[:4]
+    counts = {fill.target.slot, tally.target.slot, divide.factors[0].slot}
+    return len(counts) == 1 and divide.target.slot == total.target.slot
 
 
 class Extra(NamedTuple):

@@ -39,8 +39,12 @@ def leading(input: Layout, indices: Sequence[Layout | None]) -> Read:
     return selection, selection.shape
 
 
+def result(rule: Callable[..., Read], inputs: Sequence[Any]) -> Layout:
+    return Layout.dense(rule(*inputs)[1], inputs[0].dtype)
+
+
 def lower(rule: Callable[..., Read], inputs: Sequence[Any], out: Layout | None) -> Program:
     (selection, shape), build = rule(*inputs), Builder(*inputs)
-    result = build.output(out, shape, build.slots[0].dtype)
-    build.emit(selection.shape, build.whole(result, len(selection.shape)), selection.access)
-    return build.program(result)
+    slot = build.output(out, Layout.dense(shape, inputs[0].dtype))
+    build.emit(selection.shape, build.whole(slot, len(selection.shape)), selection.access)
+    return build.program(slot)

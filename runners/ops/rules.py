@@ -1,6 +1,5 @@
 """Argument rules that several ops share, and the builder of their programs."""
 
-from collections.abc import Sequence
 from typing import Any
 
 from runners.ops.layout import Layout, Shape
@@ -57,15 +56,13 @@ class Builder:
         self.extras: list[Extra] = []
         self.passes: list[Pass] = []
 
-    def output(
-        self, out: Layout | None, shape: Shape, dtype: str, order: Sequence[int] | None = None
-    ) -> int:
-        """The slot of the result: `out`, or a new tensor. Call it before adding any extra."""
+    def output(self, out: Layout | None, new: Layout) -> int:
+        """The slot of the result: `out`, or a `new` tensor. Call it before adding any extra."""
         if out is None:
-            return self.extra(Layout.dense(shape, dtype, order))
-        same_dtype("out", out, dtype)
-        if out.shape != shape:
-            raise OperandError("out", f"shape {out.shape} is not the result's shape {shape}")
+            return self.extra(new)
+        same_dtype("out", out, new.dtype)
+        if out.shape != new.shape:
+            raise OperandError("out", f"shape {out.shape} is not the result's shape {new.shape}")
         self.slots.append(out)
         return self.writable("out", len(self.slots) - 1)
 
@@ -87,7 +84,12 @@ class Builder:
         return Access(slot, strides_over(self.slots[slot], rank))
 
     def emit(
-        self, shape: Shape, target: Access, *factors: Access, combine: Combine = "set"
+        self,
+        shape: Shape,
+        target: Access,
+        *factors: Access,
+        combine: Combine = "set",
+        precise: bool = False,
     ) -> None:
         """Adds a pass, folding the conjugate and negative bits of its tensors into its factors."""
         if 0 in shape:
@@ -104,7 +106,7 @@ class Builder:
                 )
                 for position, factor in enumerate(factors)
             )
-        self.passes.append(Pass(shape, target, factors, combine).simplified())
+        self.passes.append(Pass(shape, target, factors, combine, precise).simplified())
 
     def program(self, result: int) -> Program:
         arguments = self.slots[: len(self.slots) - len(self.extras)]

@@ -37,12 +37,13 @@ def entry(
     picks: Picks | None = None,
     reduce: Callable[[Arguments], str | None] | str | None = None,
     aten: str = "",
+    precise: bool = False,
 ) -> Callable[[_F], _F]:
     """Enters a function in `OPS`. `aten` lists its ATen names, other than its own."""
 
     def enter(declaration: _F) -> _F:
         name, joins = declaration.__name__, reduce if callable(reduce) else lambda _: reduce
-        OPS[name] = Op(declaration, family, rule, picks, joins, (name, *aten.split()))
+        OPS[name] = Op(declaration, family, rule, picks, joins, (name, *aten.split()), precise)
         return declaration
 
     return enter
@@ -96,13 +97,13 @@ def index_add(
 ) -> "Tensor": ...
 
 
-@entry("write", writes.leading, "leading", _if_accumulate, aten="index_fill_")
+@entry("write", writes.leading, "leading", _if_accumulate, aten="index_fill_", precise=True)
 def index_put_(
     input: Input, indices: Indices, source: Source, accumulate: Flag = False
 ) -> "Tensor": ...
 
 
-@entry("write", writes.leading, "leading", _if_accumulate, aten="index_fill")
+@entry("write", writes.leading, "leading", _if_accumulate, aten="index_fill", precise=True)
 def index_put(
     input: Input, indices: Indices, source: Source, accumulate: Flag = False, *, out: Out = None
 ) -> "Tensor": ...

@@ -62,8 +62,16 @@ def elements(input: Layout, dim: int, index: Layout, source: Layout) -> Write:
     return selection, source.strides
 
 
+def result(rule: Callable[..., Write], inputs: Sequence[Any]) -> Layout:
+    return Layout.dense(inputs[0].shape, inputs[0].dtype)
+
+
 def lower(
-    rule: Callable[..., Write], inputs: Sequence[Any], reduce: str | None, named: Mapping[str, Any]
+    rule: Callable[..., Write],
+    inputs: Sequence[Any],
+    reduce: str | None,
+    named: Mapping[str, Any],
+    precise: bool,
 ) -> Program:
     (input, *rest), build = inputs, Builder(*inputs)
     source, dtype, rank = len(build.slots) - 1, input.dtype, len(input.shape)
@@ -72,22 +80,22 @@ def lower(
     if reduce in ("amax", "amin") and DTYPES[dtype].kind == "complex":
         raise OperandError("reduce", f"{reduce} needs an order, and {dtype} has none")
     if "out" in named:
-        result = build.output(named["out"], input.shape, dtype)
-        build.emit(input.shape, build.whole(result, rank), build.whole(0, rank))
+        slot = build.output(named["out"], result(rule, inputs))
+        build.emit(input.shape, build.whole(slot, rank), build.whole(0, rank))
     else:
-        result = build.writable("input", 0)
-    (shape, target), source_strides = rule(build.slots[result], *rest)
+        slot = build.writable("input", 0)
+    (shape, target), source_strides = rule(build.slots[slot], *rest)
     same_dtype("source", build.slots[source], dtype)
     if 0 in shape:
-        return build.program(result)
-    target, combine = target._replace(slot=result), REDUCTIONS[reduce] if reduce else "set"
+        return build.program(slot)
+    target, combine = target._replace(slot=slot), REDUCTIONS[reduce] if reduce else "set"
     if not (include_self := bool(named.get("include_self", True))):
         build.emit(shape, target, build.constant(_identity(combine, dtype), dtype, len(shape)))
-    build.emit(shape, target, Access(source, source_strides), combine=combine)
+    build.emit(shape, target, Access(source, source_strides), combine=combine, precise=precise)
     if reduce == "mean":
         dim = selections.axis_of(input, named["dim"])
         _divide_by_counts(build, shape, target, dim, include_self)
-    return build.program(result)
+    return build.program(slot)
 
 
 def _identity(combine: Combine, dtype: str) -> float:

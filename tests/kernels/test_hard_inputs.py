@@ -142,9 +142,9 @@ def test_every_half_rounds_once_to_nearest_even(ops, dtype):
     equal(ops.mul(every, others), (every.float() * others.float()).to(dtype))
 
 
-def test_a_thousand_bf16_ones_stay_within_the_rounding_bound(ops):
+def test_a_thousand_bf16_ones_make_a_thousand(ops):
     ones, index = torch.ones(1000, dtype=torch.bfloat16), torch.zeros(1000, dtype=torch.long)
-    assert 256 <= ops.index_add_(ones.new_zeros(1), 0, index, ones).item() <= 1000
+    assert ops.index_add_(ones.new_zeros(1), 0, index, ones).item() == 1000
 
 
 @pytest.mark.parametrize("dtype", DTYPES)

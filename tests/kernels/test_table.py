@@ -55,5 +55,5 @@ def test_the_functions_take_their_arguments_as_python_would():
     assert rust_ops.gather(index=index, dim=0, input=x).tolist() == [3, 0]
     assert list(inspect.signature(rust_ops.mul).parameters) == ["lhs", "rhs", "out"]
     for given, named in [((x,), {}), ((x, x, x), {}), ((x, x), {"lhs": x}), ((x, x), {"to": x})]:
-        with pytest.raises(TypeError, match=r"must be \(lhs, rhs, \*, out\)"):
+        with pytest.raises(TypeError, match=r"^mul\(\) "):
             rust_ops.mul(*given, **named)

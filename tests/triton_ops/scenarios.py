@@ -5,12 +5,15 @@ Run as a script under TRITON_INTERPRET=1, this checks them all and prints each o
 
 import json
 from collections.abc import Callable
+from contextlib import ExitStack
 from functools import partial
 from typing import NamedTuple
+from unittest.mock import patch
 
 import torch
 
 from runners.kernels.tensors import layout_of, torch_dtype
+from runners.kernels.triton import tiling, widening
 from runners.ops import OPS
 from runners.ops.layout import Layout
 from runners.ops.program import Access, Lookup, Pass, Program
@@ -61,16 +64,17 @@ def permuted(dtype, shape, left, right):
     return from_op("mul", operand(left), operand(right))
 
 
-def reduction(dtype, reduce):
+def reduction(dtype, reduce, rows=19, include_self=True):
     source = values(dtype, 70, 3)
     if reduce == "prod":
         units = [1, -1, 1j, -1j] if source.is_complex() else [1, -1, -1, 1]
         source = torch.tensor(units)[torch.randint(4, source.shape)].to(source.dtype)
-    input = values(dtype, 19, 3)
+    input = values(dtype, rows, 3)
     if reduce in ("amax", "amin") and source.is_floating_point():
         source[5, 0], source[6, 1] = float("nan"), -float("nan")
         input[1], input[2] = float("nan"), -float("nan")
-    return from_op("scatter_reduce_", input, 0, torch.randint(19, (70, 3)), source, reduce, True)
+    index = torch.randint(19, (70, 3))
+    return from_op("scatter_reduce_", input, 0, index, source, reduce, include_self)
 
 
 def fused_chain(dtype):
@@ -146,10 +150,31 @@ _BUILDERS: dict[str, tuple[Callable, tuple[str, ...]]] = {
         ("f16", "c64", "c128"),
     ),
     "add_rows": (_call("index_add_", lambda v: (v(9, 24), 0, _index(9, 30), v(30, 24))), _EVERY),
-    "add_odd_rows": (
-        _call("index_add_", lambda v: (v(9, 13), 0, torch.arange(30) % 9, v(30, 13))),
+    "add_to_gaps": (
+        _call("index_add_", lambda v: (v(9, 40)[:, 1::3], 0, torch.arange(30) % 9, v(30, 13))),
+        ("f16",),
+    ),
+    "turns_of_rows": (
+        _call("index_add_", lambda v: (v(40, 24), 0, _index(12, 30) * 3, v(30, 24))),
         ("f16", "bf16"),
     ),
+    "turns_of_columns": (
+        _call("index_add_", lambda v: (v(5, 40), 1, _index(12, 30), v(5, 30))),
+        ("f16",),
+    ),
+    "turns_of_a_put": (
+        _call("index_put_", lambda v: (v(9, 7), [_index(18, 30) - 9, _index(2, 30)], v(30), True)),
+        ("f32", "c64"),
+    ),
+    "put_wide_rows": (
+        _call("index_put_", lambda v: (v(9, 40), [_index(9, 30)], v(30, 40), True)),
+        ("f32",),
+    ),
+    "turns_of_a_prod": (partial(reduction, reduce="prod", rows=200), ("f16",)),
+    "small_transposed": (partial(permuted, shape=(37, 20), left=(0, 1), right=(1, 0)), ("c64",)),
+    "small_rows": (rows, ("f16",)),
+    "amax_alone": (partial(reduction, reduce="amax", include_self=False), ("f16", "i64")),
+    "prod_alone": (partial(reduction, reduce="prod", include_self=False), ("c64",)),
     "histogram": (
         _call("index_add_", lambda v: (v(2, 17), 1, _index(17, 600), v(2, 600))),
         ("f16", "f32", "c64", "i64"),
@@ -174,6 +199,18 @@ def scenario(name):
     return _BUILDERS[kind][0](dtype)
 
 
+def as_if_large(name):
+    """Scenarios are small, but most are for the paths that large passes take."""
+    stack = ExitStack()
+    if not name.startswith("small"):
+        stack.enter_context(patch.object(tiling, "SMALL_PASS", 0))
+    if name.startswith("turns"):
+        # With so few seats, updates must probe for theirs.
+        limits = {"COPY_ALWAYS": 0, "COPY_FOR_EACH_UPDATE": 0, "SPARE_SEATS": 0}
+        stack.enter_context(patch.multiple(widening, **limits, SEATS_FOR_EACH_UPDATE=1))
+    return stack
+
+
 def moved(tensor, device):
     """The same view of a copy of the storage: `to` would close gaps and resolve lazy signs."""
     view = torch.empty(0, dtype=tensor.dtype, device=device)
@@ -184,16 +221,20 @@ def moved(tensor, device):
 
 
 def check(name, device):
+    from runners.kernels.dispatch import Kernels
+    from runners.kernels.triton.launch import compile_program
     from runners.triton_ops import KERNELS
 
     program, tensors, expected = scenario(name)
     tensors = [moved(tensor, device) for tensor in tensors]
     if name.startswith("wide_offsets"):
-        from runners.kernels.triton.launch import compile_program
-
-        compile_program(program)(tensors)
+        # No tensor has the span that it claims, so only the compiler is told of it.
+        compiled = compile_program(program)
+        claimed = Kernels(lambda _: compiled, device).bind(rows(name.split("-")[1]).program)
+        claimed(*tensors)
     else:
-        KERNELS.bind(program)(*tensors)
+        with as_if_large(name):
+            KERNELS.bind(program)(*tensors)
     torch.testing.assert_close(tensors[program.result].cpu(), expected, equal_nan=True)
 
 

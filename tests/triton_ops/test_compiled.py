@@ -6,17 +6,18 @@ import pytest
 from triton.backends.compiler import GPUTarget
 
 from runners.kernels.triton.build import build, numbers_of, variant_of
-from runners.kernels.triton.plan import plans
+from runners.kernels.triton.plan import schedule
 from runners.ops import OPS
 from runners.ops.layout import Layout
-from tests.triton_ops.scenarios import NAMES, scenario
+from tests.triton_ops.scenarios import NAMES, as_if_large, scenario
 
 SM_90 = GPUTarget("cuda", 90, 32)
 dense = Layout.dense
 
 
 def compiled(program):
-    return [build(variant_of(plan, program.slots), SM_90) for plan in plans(program)]
+    _, slots, plans = schedule(program)
+    return [build(variant_of(plan, slots), SM_90) for plan in plans]
 
 
 def instructions(kernel, pattern):
@@ -31,12 +32,14 @@ def rows(op, dtype, width):
 @pytest.mark.parametrize("name", NAMES)
 def test_every_path_compiles_to_the_parameters_that_a_launch_passes(name):
     program = scenario(name).program
-    for plan, kernel in zip(plans(program), compiled(program), strict=True):
-        variant = variant_of(plan, program.slots)
+    with as_if_large(name):
+        (_, slots, plans), kernels = schedule(program), compiled(program)
+    for plan, kernel in zip(plans, kernels, strict=True):
+        variant = variant_of(plan, slots)
         declared = re.findall(r"\.param \.[ub](32|64) [^\n]*run_pass_param", kernel.asm["ptx"])
         passed = ["64" if kind[0] == "*" else kind[1:] for kind in variant.parameters]
         assert declared[:-2] == passed  # Triton adds two scratch pointers.
-        assert len(passed) == len(program.slots) + len(numbers_of(plan))
+        assert len(passed) == len(slots) + len(numbers_of(plan))
         assert ("__assertfail" in kernel.asm["ptx"]) == plan.indexed.value
 
 
@@ -57,16 +60,17 @@ def test_large_aligned_layouts_are_stored_in_whole_vectors(program):
 
 
 def test_rows_of_a_large_table_are_prefetched_and_added_in_whole_vectors():
-    (kernel,) = compiled(rows("index_add_", "bf16", 64))
+    (kernel,) = compiled(rows("index_add_", "f32", 64))
     assert instructions(kernel, "prefetch")
-    assert all(name.endswith("v8.bf16") for name in instructions(kernel, "atom|red"))
-    assert instructions(kernel, "atom|red")
+    assert {name[-6:] for name in instructions(kernel, "atom|red")} == {"v4.f32"}
 
 
-@pytest.mark.parametrize("width", [1, 13, 101])
-def test_half_precision_rows_of_odd_width_are_added_in_pairs(width):
-    (kernel,) = compiled(rows("index_add_", "bf16", width))
-    assert any(name.endswith(("bf16x2", "v2.bf16")) for name in instructions(kernel, "atom|red"))
+def test_few_half_precision_rows_take_turns_in_whole_vectors_with_no_copy_of_the_table():
+    program = rows("index_add_", "bf16", 64)
+    assert sum(extra.layout.numel for extra in schedule(program).scratch) < 2 * 50_000 * 64
+    *_, follow, lead = compiled(program)
+    assert any(name.endswith("v4.f32") for name in instructions(follow, "atom|red"))
+    assert instructions(lead, "st|atom|red") == {"st.global.v4.b32"}
 
 
 @pytest.mark.parametrize(("dtype", "whole"), [("c64", "v2.b32"), ("c128", "v2.b64")])
@@ -81,7 +85,7 @@ def test_a_complex_number_is_written_by_one_instruction(dtype, whole, count, wid
 
 
 def test_threads_lie_along_the_rows_when_the_compiler_cannot_tell_they_are_contiguous():
-    (plan,) = plans(program := rows("index_select", "c64", 64))
+    (plan,) = schedule(program := rows("index_select", "c64", 64)).plans
     ir = compiled(program)[0].asm["ttgir"]
     layout = re.search(r"tt\.store .*(#blocked\d*)>", ir)[1]
     threads = re.search(rf"{layout} = .*threadsPerWarp = \[(.*?)\]", ir)[1].split(", ")

@@ -1,5 +1,7 @@
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
+from math import inf, nan
 from pathlib import Path
 
 import pytest
@@ -45,6 +47,79 @@ def test_a_call_can_be_captured_in_a_graph_and_so_never_synchronises():
     assert torch.equal(table, expected)
 
 
+@pytest.mark.parametrize("rows", [50, 2**16])
+def test_a_first_call_can_be_captured_too(rows):
+    # The graph that it is made in never runs, and so fills nothing.
+    table, source = (whole_numbers(n, 1, 72, dtype=torch.half) for n in (rows, 90))
+    index = indices(50, 90, 1, 1).expand(source.shape)
+    for reduce in ("sum", "mean"):
+        arguments = 0, index, source, reduce
+        for graph in (torch.cuda.CUDAGraph(), torch.cuda.CUDAGraph()):
+            with torch.cuda.graph(graph):
+                found = triton_ops.scatter_reduce(table, *arguments, include_self=False)
+        expected = table.scatter_reduce(*arguments, include_self=False)
+        assert torch.equal(
+            triton_ops.scatter_reduce(table, *arguments, include_self=False), expected
+        )
+        for _ in range(2):
+            graph.replay()
+            assert torch.equal(found, expected)
+
+
+def test_a_call_follows_its_threads_stream():
+    x, out = whole_numbers(999), torch.zeros(999, device="cuda")
+    triton_ops.mul(x, x, out=out)
+    with ThreadPoolExecutor(1) as fresh:
+        fresh.submit(triton_ops.mul, x, x, out=out.zero_()).result()
+    assert torch.equal(out, x * x)
+    with torch.cuda.stream(torch.cuda.Stream()):
+        torch.cuda._sleep(10**7)
+        assert triton_ops.mul(x.fill_(3), x, out=out).eq(9).all()
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+@pytest.mark.parametrize("reduce", ["sum", "mean", "prod"])
+@pytest.mark.parametrize(
+    ("rows", "width"), [(9, 1), (300, 40), (2**22, 1), (2**16, 64), (2**17, 13)]
+)
+def test_half_precision_rounds_once(dtype, reduce, rows, width):
+    torch.manual_seed(0)
+    index = torch.cat([indices(rows, 3000), indices(5, 3000)])[:, None].expand(6000, width)
+    table, source = (1 + torch.randn(n, width, device="cuda") / 99 for n in (rows, 6000))
+    table, source = table.to(dtype), source.to(dtype)
+    exact = table.double().scatter_reduce(0, index, source.double(), reduce)
+    found = triton_ops.scatter_reduce_(table, 0, index, source, reduce)
+    assert ((found - exact).abs() <= 0.52 * torch.finfo(dtype).eps * exact.abs()).all()
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float32])
+@pytest.mark.parametrize(("rows", "width"), [(9, 1), (300, 64), (2**16, 64)])
+def test_special_values_are_summed_as_pytorchs_sort_sums_them(dtype, rows, width):
+    least = torch.finfo(dtype).tiny * torch.finfo(dtype).eps
+    pairs = [(-0.0, -0.0), (-0.0, 0.0), (least, 0.0), (least, least), (-least, 3 * least)]
+    pairs += [(1, inf), (-inf, inf), (1, nan)]
+    starts, addends = torch.tensor(pairs, dtype=torch.float64, device="cuda").T[:, :, None]
+    table = torch.full((rows, width), -0.0, dtype=dtype, device="cuda")
+    table[:8] = starts
+    expected = table.clone()
+    expected[:8] = starts + 600 * addends
+    index = torch.arange(8 * 600, device="cuda") % 8
+    source = addends[index].repeat(1, width).to(dtype)
+    found = triton_ops.index_put_(table, [index - rows], source, True)
+    torch.testing.assert_close(found, expected, rtol=0, atol=0, equal_nan=True)
+    assert torch.equal(found.signbit() & (found == 0), expected.signbit() & (expected == 0))
+
+
+def test_few_updates_of_a_huge_table_take_little_memory():
+    table = torch.zeros(2**28, dtype=torch.bfloat16, device="cuda")
+    index, ones = indices(2**28, 5).repeat(1000), table.new_ones(5000)
+    torch.cuda.reset_peak_memory_stats()
+    before = torch.cuda.memory_allocated()
+    triton_ops.scatter_add_(table, 0, index, ones)
+    assert torch.cuda.max_memory_allocated() - before < table.nbytes / 100
+    assert table[index].eq(1000).all()
+
+
 @pytest.mark.parametrize("dtype", [torch.complex64, torch.complex128])
 def test_duplicate_complex_writes_do_not_tear(dtype):
     source = (torch.arange(10**6, device="cuda") * (1 - 1j)).to(dtype)
@@ -84,10 +159,10 @@ def test_more_than_two_to_the_31_elements():
 
 
 @pytest.mark.parametrize("cold", [False, True])
-def test_timing_gives_the_samples_asked_for_even_if_the_call_synchronises(cold):
+def test_timing_gives_all_its_samples_even_if_the_call_synchronises(cold):
     x = whole_numbers(1000)
-    assert len(gpu_timing.sample(x.sum, 4, cold)) == 4
-    assert len(gpu_timing.sample(lambda: x.sum().item(), 2, cold)) == 2
+    for call in (x.sum, lambda: x.sum().item()):
+        assert len(gpu_timing.GpuTimer(call, cold).slice().ms) == gpu_timing._SAMPLES
 
 
 @pytest.mark.parametrize(("read", "written"), [(0, 10**6), (10**6, 68), (3 * 10**6, 10**6 + 4)])

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from runners.kernels.triton.build import variant_of
 from runners.kernels.triton.pieces import pieces
-from runners.kernels.triton.plan import divisor, plans
+from runners.kernels.triton.plan import divisor, schedule
 from runners.kernels.triton.tiling import tile
 from runners.ops import OPS
 from runners.ops.layout import DTYPES, Layout
@@ -82,12 +82,18 @@ def transposed(length):
     return OPS["mul"].lower(Layout.dense(shape, "f32"), Layout.dense(shape, "f32", (1, 0)), None)
 
 
-@pytest.mark.parametrize("lower", [kv_write, transposed])
-def test_a_varying_length_stops_needing_new_kernels(lower):
-    def variants(lengths):
-        programs = map(lower, lengths)
-        return {variant_of(plan, p.slots) for p in programs for plan in plans(p)}
+def product_of_vectors(length):
+    return OPS["mul"].lower(Layout.dense((length,), "f32"), Layout.dense((length,), "f32"), None)
 
-    early = variants(range(1, 1100))
-    assert len(early) <= 30
-    assert variants(range(1100, 200_000, 997)) <= early
+
+def picked_rows(length):
+    table, index = Layout.dense((5000, 64), "bf16"), Layout.dense((length,), "i64")
+    return OPS["index_select"].lower(table, 0, index, None)
+
+
+@pytest.mark.parametrize(
+    ("lower", "most"), [(product_of_vectors, 4), (picked_rows, 4), (kv_write, 4), (transposed, 14)]
+)
+def test_a_varying_length_needs_few_kernels(lower, most):
+    schedules = map(schedule, map(lower, [*range(1, 600), *range(600, 200_000, 997)]))
+    assert len({variant_of(p, each.slots) for each in schedules for p in each.plans}) <= most

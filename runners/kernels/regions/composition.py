@@ -53,7 +53,7 @@ def in_pairs(step: Pass, complex_slot: Callable[[int], int]) -> Pass | None:
     if len(step.factors) > 1 or step.combine not in ("set", "add"):
         return None
     accesses = (step.target, *step.factors)
-    lookups = [lookup for access in accesses for lookup in access.lookups]
+    lookups = step.lookups
     for axis, extent in enumerate(step.shape):
         adjacent = all(access.strides[axis] == 1 for access in accesses)
         if adjacent and extent % 2 == 0 and not any(k.strides[axis] for k in lookups):
@@ -78,7 +78,8 @@ def in_pairs(step: Pass, complex_slot: Callable[[int], int]) -> Pass | None:
         )
 
     shape = (*step.shape[:axis], extent // 2, *step.shape[axis + 1 :])
-    return Pass(shape, halved(step.target), (halved(step.factors[0]),), step.combine).simplified()
+    target, factor = map(halved, accesses)
+    return step._replace(shape=shape, target=target, factors=(factor,)).simplified()
 
 
 def _elements(shape: Shape, access: Access) -> Box:

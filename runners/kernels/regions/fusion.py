@@ -14,7 +14,7 @@ from runners.kernels.regions.graph import Copy, Graph
 from runners.kernels.storage import Storage, storage_of, tensors_in
 from runners.kernels.tensors import layout_of, torch_dtype
 from runners.ops.layout import Layout, Shape
-from runners.ops.program import Access, Extra, Lookup, Pass, Program
+from runners.ops.program import Access, Extra, Lookup, Pass, Program, starts_with_mean
 
 _COMPLEX_OF = {torch.float32: torch.complex64, torch.float64: torch.complex128}
 
@@ -40,9 +40,8 @@ def fuse(graph: Graph, works: Sequence[Call | Copy]) -> list[FusedPass]:
     kernels = []
     while passes:
         # A mean's four passes stay in one program, whose kernel need not round the sums first.
-        is_mean = [step.combine for step in passes[:4]] == ["add", "set", "add", "divide"]
         is_narrow = memories.dtype(passes[0].target).itemsize == 2
-        count = 4 if is_mean and is_narrow else 1
+        count = 4 if is_narrow and starts_with_mean(passes) else 1
         kernels.append(_kernel(passes[:count], memories))
         del passes[:count]
     return kernels
@@ -72,8 +71,7 @@ class _Memories:
 
     def read_by(self, step: Pass) -> list[Storage]:
         """The storage of each factor and of each index."""
-        lookups = [lookup for access in (step.target, *step.factors) for lookup in access.lookups]
-        return [*map(self.storage, step.factors), *map(self.storage, lookups)]
+        return [*map(self.storage, step.factors), *map(self.storage, step.lookups)]
 
     def used_by(self, step: Pass) -> list[Storage]:
         return [self.storage(step.target), *self.read_by(step)]
@@ -148,23 +146,20 @@ def _kernel(steps: Sequence[Pass], memories: _Memories) -> FusedPass:
     tensors: list[Tensor] = []
     known: dict[int, int] = {}
 
-    def own(shape: Shape, access: Access | Lookup) -> Access | Lookup:
+    def own(step: Pass, access: Access | Lookup) -> Access | Lookup:
         if access.slot in known:
             return access._replace(slot=known[access.slot], offset=0)
-        axes = list(zip(shape, access.strides, strict=True))
-        if isinstance(access, Access):
-            axes += [digit for lookup in access.lookups for digit in lookup.digits]
-        axes = [(extent, stride) for extent, stride in axes if stride]
+        axes = step.reach(access)
         tensors.append(memories.view(access, tuple(n for n, _ in axes), tuple(s for _, s in axes)))
         return access._replace(slot=len(tensors) - 1, offset=0)
 
-    passes = [_readdressed(steps[0], partial(own, steps[0].shape))]
+    passes = [_readdressed(steps[0], partial(own, steps[0]))]
     result, extras = passes[0].target.slot, []
     if len(steps) > 1:
         # The counts come after three more arguments: the fill's value, the tally's, and its index.
         known |= {steps[0].target.slot: result, steps[1].target.slot: len(tensors) + 3}
         extras.append(Extra(Layout.dense((prod(steps[1].shape),), "i64")))
-        passes += [_readdressed(step, partial(own, step.shape)) for step in steps[1:]]
+        passes += [_readdressed(step, partial(own, step)) for step in steps[1:]]
     layouts = tuple(map(layout_of, tensors))
     return FusedPass(Program(layouts, tuple(extras), tuple(passes), result), tensors)
 

@@ -37,6 +37,14 @@ def product(a, b):
 
 
 @triton.jit
+def chosen(condition, a, b):
+    result = (tl.where(condition, a[0], b[0]),)
+    if len(a) == 2:
+        result = (result[0], tl.where(condition, a[1], b[1]))
+    return result
+
+
+@triton.jit
 def _share(total, count):
     count = tl.maximum(count, 1)
     if total.dtype.is_int():

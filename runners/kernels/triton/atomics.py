@@ -5,17 +5,21 @@ import triton
 import triton.language as tl
 
 from runners.kernels.triton.arithmetic import combined, replaces, widen
-from runners.kernels.triton.memory import addresses, packed
+from runners.kernels.triton.memory import addresses, packed, word_type
 
 # A signalling NaN, which no arithmetic produces: in a real part, it marks an element as locked.
 _LOCKED = tl.constexpr(0x7FF4_C0DE_5EA1_ED01)
+# The hardware's f32 addition flushes subnormal numbers. Addends from this size up leave none, and
+# lose nothing by one that is flushed.
+_SAFE_ADDEND = tl.constexpr(2.0**-102)
 
 
 @triton.jit
-def combine_shared(base, offsets, mask, value, combine: tl.constexpr, is_complex: tl.constexpr):
-    width: tl.constexpr = base.dtype.element_ty.primitive_bitwidth * (2 if is_complex else 1)
+def combine_shared(base, offsets, mask, value, combine: tl.constexpr, gradual: tl.constexpr):
+    """`gradual` keeps subnormal f32 sums, which the hardware's addition would flush."""
+    width: tl.constexpr = base.dtype.element_ty.primitive_bitwidth * len(value)
     if combine == "add":
-        _add(base, offsets, mask, value)
+        _add(base, offsets, mask, value, gradual)
     elif (combine == "max" or combine == "min") and width > 16:
         _extreme(base + offsets, mask, value[0], combine)
     elif width <= 64:
@@ -25,31 +29,47 @@ def combine_shared(base, offsets, mask, value, combine: tl.constexpr, is_complex
 
 
 @triton.jit
-def add_histogram(base, first, step, offsets, mask, value, bins: tl.constexpr):
+def add_histogram(
+    base, first, index, offsets, mask, value, bins: tl.constexpr, gradual: tl.constexpr
+):
     """Adds a tile of one row to the targets `first + bin * step`, with one atomic for each."""
-    targets = first + tl.arange(0, bins)[:, None].to(first.dtype) * step
+    positions = tl.arange(0, bins)[:, None].to(first.dtype)
+    targets = first + positions * index.digits[0].step
     hit = (offsets == targets) & mask
-    sums = [tl.sum(tl.where(hit, widen(part), 0), 1, keep_dims=True) for part in value]
-    # A sum other than 0 had a hit, so this also masks the bins that pad to a power of two.
-    _add(base, targets, (sums[0] != 0) | (sums[len(sums) - 1] != 0), sums)
+    sums = [_sums(hit, widen(part)) for part in value]
+    some = _adds_something(sums[0]) | _adds_something(sums[len(sums) - 1])
+    _add(base, targets, some & (positions < index.high), sums, gradual)
 
 
 @triton.jit
-def add_paired(base, offsets, mask, part, span):
-    """The hardware adds half-precision numbers in aligned pairs, and loops to add a single one.
-    So each goes with a -0.0 for its neighbour, which leaves that as it is."""
-    whole = (offsets | 1) < span
-    nothing = tl.full(part.shape, -(2**31), tl.int32).to(tl.float32, bitcast=True)
-    part, second = widen(part), offsets & 1 == 1
-    pair = (tl.where(second, nothing, part), tl.where(second, part, nothing))
-    _add(base, offsets >> 1, mask & whole, pair)
-    _add(base, offsets, mask & ~whole, (part,))
+def _sums(hit, part):
+    # Of the two zeros, only -0.0 changes nothing that it is added to.
+    return tl.sum(tl.where(hit, part, tl.zeros(part.shape, part.dtype) * -1), 1, keep_dims=True)
 
 
 @triton.jit
-def _add(base, offsets, mask, value):
-    pointers, mask = addresses(base, offsets, mask, len(value) == 2)
-    tl.atomic_add(pointers, packed(value), mask, sem="relaxed")
+def _adds_something(part):
+    word: tl.constexpr = word_type(part.dtype.primitive_bitwidth)
+    nothing = tl.zeros(part.shape, part.dtype) * -1
+    return part.to(word, bitcast=True) != nothing.to(word, bitcast=True)
+
+
+@triton.jit
+def _add(base, offsets, mask, value, gradual: tl.constexpr):
+    if gradual:
+        part = widen(value[0])
+        small = mask & (tl.abs(part) < _SAFE_ADDEND)
+        if any_of(small):
+            tl.atomic_add(base + offsets, part, mask & ~small, sem="relaxed")
+            seen = tl.load(base + offsets, small, other=0)
+            small &= (seen + part).to(tl.int32, bitcast=True) != seen.to(tl.int32, bitcast=True)
+            _compare_and_swap(base, offsets, small, (part,), "add", 32)
+        else:
+            # Apart, because a mask that varies inside a vector forbids vectors.
+            tl.atomic_add(base + offsets, part, mask, sem="relaxed")
+    else:
+        pointers, mask = addresses(base, offsets, mask, len(value) == 2)
+        tl.atomic_add(pointers, packed(value).to(base.dtype.element_ty), mask, sem="relaxed")
 
 
 @triton.jit
@@ -68,14 +88,9 @@ def _extreme(pointers, mask, new, combine: tl.constexpr):
         tl.atomic_min(pointers, new, mask, sem="relaxed")
 
 
-@triton.constexpr_function
-def _word_type(width):
-    return {16: tl.uint16, 32: tl.uint32, 64: tl.uint64}[width]
-
-
 @triton.jit
 def _to_word(value, element: tl.constexpr):
-    word = value[0].to(element).to(_word_type(element.primitive_bitwidth), bitcast=True)
+    word = value[0].to(element).to(word_type(element.primitive_bitwidth), bitcast=True)
     if len(value) == 2:
         word = word.to(tl.uint64) | value[1].to(tl.uint32, bitcast=True).to(tl.uint64) << 32
     return word
@@ -91,18 +106,18 @@ def _from_word(word, element: tl.constexpr):
 
 
 @triton.jit
-def _any(mask):
+def any_of(mask):
     return tl.max(mask.to(tl.int32)) > 0
 
 
 @triton.jit
 def _compare_and_swap(base, offsets, pending, value, combine: tl.constexpr, width: tl.constexpr):
     element: tl.constexpr = base.dtype.element_ty
-    words = base.to(tl.pointer_type(_word_type(width)))
+    words = base.to(tl.pointer_type(word_type(width)))
     # The swap takes no mask. Idle lanes offer a word in exchange for itself, which changes nothing.
     words += tl.where(pending, offsets, 0)
     seen = tl.load(words)
-    while _any(pending):
+    while any_of(pending):
         wanted = _to_word(combined(_from_word(seen, element), value, combine), element)
         found = tl.atomic_cas(words, seen, tl.where(pending, wanted, seen), sem="relaxed")
         pending &= (found != seen) & (wanted != seen)
@@ -114,7 +129,7 @@ def _under_lock(pointers, pending, value, combine: tl.constexpr):
     """No atomic spans a c128. Each round frees the locks that it took, so none can deadlock."""
     words = pointers.to(tl.pointer_type(tl.int64))
     locked = tl.full(words.shape, _LOCKED, tl.int64)
-    while _any(pending):
+    while any_of(pending):
         real = tl.atomic_xchg(words, locked, pending)
         held = pending & (real != locked)
         imaginary = tl.atomic_xchg(words + 1, locked, held)

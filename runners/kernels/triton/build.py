@@ -1,7 +1,6 @@
 """Compiles the kernel for a plan. Given a target, this needs no GPU."""
 
 from collections.abc import Iterator, Sequence
-from math import gcd
 from typing import Any, NamedTuple
 
 import triton
@@ -10,7 +9,7 @@ from triton.compiler import ASTSource
 
 from runners.kernels.triton.kernel import run_pass
 from runners.kernels.triton.locality import VECTOR_BYTES
-from runners.kernels.triton.plan import Divisor, Plan
+from runners.kernels.triton.plan import Divisor, Plan, alignment
 from runners.ops.layout import DTYPES, Layout
 
 Path = tuple[int, ...]
@@ -26,7 +25,7 @@ _POINTERS = {
     "i64": "*i64",
 }
 # Numbers whose alignment changes no access, and so should not cost a compilation.
-_UNALIGNED = {"tiles", "magic", "shift", "high", "span"}
+_UNALIGNED = {"tiles", "magic", "shift", "high", "span", "bits", "seats"}
 
 
 class Variant(NamedTuple):
@@ -50,15 +49,16 @@ def variant_of(plan: Plan, slots: Sequence[Layout]) -> Variant:
     constants = []
     alignments: list[tuple[Path, int]] = []
     for slot, layout in enumerate(slots):
-        in_vectors = vector > 1 or (plan.paired and plan.target.walk.slot == slot)
         # Every tensor is aligned to its element, which keeps a complex number in one piece.
-        known = VECTOR_BYTES if layout.aligned and in_vectors else DTYPES[layout.dtype].size
+        known = VECTOR_BYTES if layout.aligned and vector > 1 else DTYPES[layout.dtype].size
         alignments.append(((0, slot), known))
-    for path, name, leaf in _leaves(plan, (1,)):
+    for path, names, leaf in _leaves(plan, (1,)):
         if isinstance(leaf, tl.constexpr):
             constants.append((path, leaf.value))
-        elif name not in _UNALIGNED:
-            alignments.append((path, gcd(leaf, vector)))
+        elif names[-1] == "points":
+            alignments.append((path, plan.dimensions[path[2]].grain.value))
+        elif names[-1] not in _UNALIGNED and not _walks_an_index(names):
+            alignments.append((path, alignment(leaf, vector)))
     pointers = tuple(_POINTERS[layout.dtype] for layout in slots)
     types = _types(plan, "", plan.wide.value)
     return Variant(pointers, types, tuple(constants), tuple(alignments), plan.warps.value)
@@ -91,12 +91,18 @@ def _fields(node: tuple[Any, ...]) -> Iterator[tuple[str, Any]]:
     return zip(getattr(node, "_fields", [""] * len(node)), node, strict=True)
 
 
-def _leaves(node: tuple[Any, ...], path: Path) -> Iterator[tuple[Path, str, Any]]:
+def _leaves(
+    node: tuple[Any, ...], path: Path, names: tuple[str, ...] = ()
+) -> Iterator[tuple[Path, tuple[str, ...], Any]]:
     for i, (name, child) in enumerate(_fields(node)):
         if isinstance(child, tuple):
-            yield from _leaves(child, (*path, i))
+            yield from _leaves(child, (*path, i), (*names, name))
         else:
-            yield (*path, i), name, child
+            yield (*path, i), (*names, name), child
+
+
+def _walks_an_index(names: tuple[str, ...]) -> bool:
+    return "updates" in names or ("indices" in names and "walk" in names)
 
 
 def _types(node: Any, name: str, wide: bool) -> Any:
@@ -107,4 +113,4 @@ def _types(node: Any, name: str, wide: bool) -> Any:
         return "constexpr"
     if name in Divisor._fields:
         return "u32"
-    return "i64" if wide and name not in ("points", "tiles") else "i32"
+    return "i64" if name == "bits" or (wide and name not in ("points", "tiles")) else "i32"

@@ -8,9 +8,19 @@ turn the constants in them into run-time values.
 import triton
 import triton.language as tl
 
-from runners.kernels.triton.arithmetic import combined, product, signed
-from runners.kernels.triton.atomics import add_histogram, add_paired, combine_shared
-from runners.kernels.triton.memory import along, divide, follow, load, locate, prefetch, store
+from runners.kernels.triton.arithmetic import chosen, combined, product, signed
+from runners.kernels.triton.atomics import add_histogram, any_of, combine_shared
+from runners.kernels.triton.ledger import claim, standing
+from runners.kernels.triton.memory import (
+    along,
+    divide,
+    follow,
+    from_bits,
+    load,
+    locate,
+    prefetch,
+    store,
+)
 
 
 @triton.jit
@@ -50,50 +60,95 @@ def _levels(dimension, tile, rank: tl.constexpr):
 
 @triton.jit
 def _run_tile(pointers, plan, levels, inside):
-    base = pointers[plan.target.walk.slot]
     offsets, mask, in_range = locate(pointers, plan.target, levels, inside, plan.wide)
     if plan.prefetch:
         leading = levels[len(levels) - 1][0] % plan.prefetch == 0
-        prefetch(base, offsets, mask & leading, plan.target.is_complex)
-
-    value, valid = _read(pointers, plan.factors[0], levels, inside, plan.wide)
-    in_range &= valid
-    if len(plan.factors) == 2:
-        second, valid = _read(pointers, plan.factors[1], levels, inside, plan.wide)
-        value = product(value, second)
-        in_range &= valid
-
-    mask &= in_range
+        prefetch(pointers[plan.target.walk.slot], offsets, mask & leading, plan.target.is_complex)
     for i in tl.static_range(len(inside)):
         mask &= inside[i]
-    offsets, mask = tl.broadcast(offsets, mask)
-    if plan.bins:
-        first = follow(plan.target.walk, levels, inside, plan.wide)[0]
-        step = plan.target.indices[0].digits[0].step
-        add_histogram(base, first, step, offsets, mask, value, plan.bins)
+
+    if plan.turn == "claim":
+        claim(pointers, plan.ledger, offsets, mask, levels, inside, plan.wide)
+    elif plan.turn == "":
+        in_range &= _write(pointers, plan, offsets, mask, levels, inside)
     else:
-        value = [tl.broadcast_to(part, mask.shape) for part in value]
-        _write(base, offsets, mask, value, plan)
+        mine, followed, places = standing(
+            pointers, plan.ledger, levels, inside, plan.wide, plan.turn
+        )
+        if plan.turn == "lead":
+            in_range &= _lead(pointers, plan, offsets, mask, mine, followed, places, levels, inside)
+        elif any_of(mine):
+            _follow(pointers, plan, places, mask, mine, levels, inside)
     # Last, because the assertion ends in a barrier. The masks have kept every access in bounds.
     if plan.indexed:
         tl.device_assert(in_range, "index out of range")
 
 
 @triton.jit
-def _read(pointers, factor, levels, inside, wide: tl.constexpr):
-    offsets, mask, in_range = locate(pointers, factor, levels, inside, wide)
-    value = load(pointers[factor.walk.slot], offsets, mask, factor.walk.order, factor.is_complex)
-    return signed(value, factor.conj, factor.neg), in_range
+def _write(pointers, plan, offsets, mask, levels, inside):
+    base = pointers[plan.target.walk.slot]
+    everywhere = along(tl.full((1,), 1, tl.int1), 0, len(levels))
+    value, valid = _value(pointers, plan, everywhere, levels, inside)
+    offsets, mask = tl.broadcast(offsets, mask & valid)
+    if plan.bins:
+        first = follow(plan.target.walk, levels, inside, plan.wide)[0]
+        add_histogram(
+            base, first, plan.target.indices[0], offsets, mask, value, plan.bins, plan.gradual
+        )
+    else:
+        value = [tl.broadcast_to(part, mask.shape) for part in value]
+        if plan.combine == "set":
+            store(base, offsets, mask, value)
+        elif plan.shared:
+            combine_shared(base, offsets, mask, value, plan.combine, plan.gradual)
+        else:
+            old = load(base, offsets, mask, plan.target.walk.order, plan.target.is_complex)
+            store(base, offsets, mask, combined(old, value, plan.combine))
+    return valid
 
 
 @triton.jit
-def _write(base, offsets, mask, value, plan):
-    if plan.combine == "set":
-        store(base, offsets, mask, value)
-    elif plan.paired:
-        add_paired(base, offsets, mask, value[0], plan.span)
-    elif plan.shared:
-        combine_shared(base, offsets, mask, value, plan.combine, plan.target.is_complex)
+def _follow(pointers, plan, places, mask, mine, levels, inside):
+    partials = pointers[plan.ledger.columns.slot]
+    value, valid = _value(pointers, plan, mine, levels, inside)
+    places, mask = tl.broadcast(places, mask & mine & valid)
+    value = [tl.broadcast_to(part, mask.shape).to(partials.dtype.element_ty) for part in value]
+    if plan.turn == "second":
+        store(partials, places, mask, value)
     else:
-        old = load(base, offsets, mask, plan.target.walk.order, plan.target.is_complex)
-        store(base, offsets, mask, combined(old, value, plan.combine))
+        combine_shared(partials, places, mask, value, plan.combine, plan.gradual)
+
+
+@triton.jit
+def _lead(pointers, plan, offsets, mask, mine, followed, places, levels, inside):
+    base, partials = pointers[plan.target.walk.slot], pointers[plan.ledger.columns.slot]
+    value, valid = _value(pointers, plan, mine, levels, inside)
+    places, mask = tl.broadcast(places, mask & mine & valid)
+    value = [tl.broadcast_to(part, mask.shape).to(partials.dtype.element_ty) for part in value]
+    old = load(base, offsets, mask, plan.target.walk.order, plan.target.is_complex)
+    rest = load(partials, places, mask & followed, plan.target.walk.order, plan.target.is_complex)
+    value = chosen(followed, combined(rest, value, plan.combine), value)
+    store(base, offsets, mask, combined(old, value, plan.combine))
+    return valid
+
+
+@triton.jit
+def _value(pointers, plan, wanted, levels, inside):
+    """The product of the factors, and where their indices are in range."""
+    value, valid = _read(pointers, plan.factors[0], wanted, levels, inside, plan.wide)
+    if len(plan.factors) == 2:
+        second, also = _read(pointers, plan.factors[1], wanted, levels, inside, plan.wide)
+        value = product(value, second)
+        valid &= also
+    return value, valid
+
+
+@triton.jit
+def _read(pointers, factor, wanted, levels, inside, wide: tl.constexpr):
+    base = pointers[factor.walk.slot]
+    offsets, mask, in_range = locate(pointers, factor, levels, inside, wide)
+    if len(factor.constant) > 0:
+        value = [from_bits(p.bits, base.dtype.element_ty, len(levels)) for p in factor.constant]
+    else:
+        value = load(base, offsets, mask & wanted, factor.walk.order, factor.is_complex)
+    return signed(value, factor.conj, factor.neg), in_range

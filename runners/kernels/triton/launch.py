@@ -1,73 +1,58 @@
-"""Turns a program into a function that launches its passes."""
+"""Turns a program into launches of the kernel."""
 
 from collections.abc import Sequence
-from functools import cache
-from types import SimpleNamespace
-from typing import Any
+from functools import cache, partial
+from typing import NamedTuple
 
 import torch
+import triton
 
-from runners.kernels.dispatch import Launch
+from runners._native import Launches
+from runners.kernels.dispatch import Compiled
 from runners.kernels.triton.build import Variant, build, numbers_of, variant_of
 from runners.kernels.triton.kernel import run_pass
-from runners.kernels.triton.plan import INTERPRETED, Plan, plans
-from runners.ops.layout import Layout
+from runners.kernels.triton.locality import WARP
+from runners.kernels.triton.plan import INTERPRETED, Plan, schedule
 from runners.ops.program import Program
+from runners.ops.symbols import evaluated
 
 
-def compile_program(program: Program) -> Launch:
-    """A function that runs the program on the tensors of its slots, on their current stream."""
-    launches = list(plans(program))
-    return _interpreted(launches) if INTERPRETED else _direct(launches, program.slots)
+class Launch(NamedTuple):
+    """A launch as the extension makes it. The last two fields may hold symbols."""
+
+    function: int
+    threads: int
+    shared_bytes: int
+    programs: int
+    numbers: tuple[int, ...]
 
 
-def _direct(launches: list[Plan], slots: Sequence[Layout]) -> Launch:
-    """Calls the compiled kernels' launchers: `kernel[grid](...)` would inspect every argument anew,
-    at several times the cost of a whole PyTorch call."""
-    by_device: dict[int, list[tuple[Any, ...]]] = {}
-    address = torch.Tensor.data_ptr
-    current_device = torch._C._cuda_getDevice
-    current_stream = torch._C._cuda_getCurrentRawStream
-
-    def load(device: int) -> list[tuple[Any, ...]]:
-        kernels = [_loaded(variant_of(plan, slots), device) for plan in launches]
-        by_device[device] = [
-            (kernel.run, plan.programs, kernel.function, kernel.packed_metadata, numbers_of(plan))
-            for kernel, plan in zip(kernels, launches, strict=True)
-        ]
-        return by_device[device]
-
-    def launch(tensors: Sequence[torch.Tensor]) -> None:
-        device = tensors[0].get_device()
-        if device != current_device():
-            with torch.cuda.device(device):
-                return launch(tensors)
-        stream = current_stream(device)
-        pointers = (*map(address, tensors),)
-        for run, programs, function, metadata, numbers in by_device.get(device) or load(device):
-            # The three Nones are for profilers' hooks.
-            run(programs, 1, 1, stream, function, metadata, None, None, None, *pointers, *numbers)
-        return None
-
-    return launch
+def compile_program(program: Program) -> Compiled:
+    """Launches for the current device, which go to whichever of its streams is current then."""
+    scratch, slots, plans = schedule(program)
+    if INTERPRETED:
+        return Compiled(partial(_interpret, evaluated(plans)), scratch)
+    device = torch.cuda.current_device()
+    launches = [
+        Launch(*_loaded(variant_of(plan, slots), device), plan.programs, numbers_of(plan))
+        for plan in plans
+    ]
+    return Compiled(Launches(launches, device), scratch)
 
 
 @cache
-def _loaded(variant: Variant, device: int) -> Any:
-    """The kernel for `device`, the current one. Triton unloads a kernel that nothing refers to."""
+def _loaded(variant: Variant, device: int) -> tuple[int, int, int]:
+    """A kernel's handle, threads and shared memory. It stays loaded for good."""
     kernel = build(variant)
-    # The kernel's own launcher would take the plan apart on every call, which doubles its cost.
-    kernel.src = SimpleNamespace(signature=dict(enumerate(variant.parameters)))
-    return kernel
+    shared = kernel.metadata.shared
+    load = triton.runtime.driver.active.utils.load_binary
+    return load(kernel.name, kernel.kernel, shared, device)[1], WARP * variant.warps, shared
 
 
-def _interpreted(launches: list[Plan]) -> Launch:
-    def launch(tensors: Sequence[torch.Tensor]) -> None:
-        pointers = tuple(map(_as_real, tensors))
-        for plan in launches:
-            run_pass[(plan.programs,)](pointers, plan)
-
-    return launch
+def _interpret(plans: list[Plan], tensors: Sequence[torch.Tensor]) -> None:
+    pointers = tuple(map(_as_real, tensors))
+    for plan in plans:
+        run_pass[(plan.programs,)](pointers, plan)
 
 
 def _as_real(tensor: torch.Tensor) -> torch.Tensor:

@@ -13,10 +13,6 @@ LINE_BYTES = 128
 WARP = 32
 
 
-def lookups_of(step: Pass) -> list[Lookup]:
-    return [lookup for access in (step.target, *step.factors) for lookup in access.lookups]
-
-
 def distances(operand: Access | Lookup) -> Shape:
     """About how far apart in memory neighbours along each axis are, in elements."""
     apart = list(operand.strides)
@@ -28,13 +24,18 @@ def distances(operand: Access | Lookup) -> Shape:
 
 
 def input_distances(step: Pass) -> list[Shape]:
-    return [*map(distances, step.factors), *map(distances, lookups_of(step))]
+    return [*map(distances, step.factors), *map(distances, step.lookups)]
+
+
+def target_order(step: Pass) -> list[int]:
+    """The target's axes, fastest first."""
+    target = distances(step.target)
+    return sorted(range(len(target)), key=lambda axis: (not target[axis], target[axis], -axis))
 
 
 def axis_orders(step: Pass, size: int) -> list[list[int]]:
-    """The target's axes, fastest first, then those of up to two operands that disagree with it."""
-    target = distances(step.target)
-    orders = [sorted(range(len(target)), key=lambda axis: (not target[axis], target[axis], -axis))]
+    """The target's order of axes, then those of up to two operands that disagree with it."""
+    orders = [target_order(step)]
     for apart in input_distances(step):
         own = sorted((axis for axis in orders[0] if apart[axis]), key=apart.__getitem__)
         if len(orders) < 3 and not any(_follows(own, order, step.shape, size) for order in orders):

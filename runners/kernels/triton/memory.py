@@ -95,6 +95,18 @@ def load(base, offsets, mask, order, is_complex: tl.constexpr):
     return value
 
 
+@triton.constexpr_function
+def word_type(width):
+    return {16: tl.uint16, 32: tl.uint32, 64: tl.uint64}[width]
+
+
+@triton.jit
+def from_bits(bits, element: tl.constexpr, rank: tl.constexpr):
+    """One part of a constant, as a tile of one point."""
+    word = along(tl.zeros((1,), tl.int64), 0, rank) + bits
+    return word.to(word_type(element.primitive_bitwidth)).to(element, bitcast=True)
+
+
 @triton.jit
 def prefetch(base, offsets, mask, is_complex: tl.constexpr):
     """Asks L2 for these elements, without waiting for them."""

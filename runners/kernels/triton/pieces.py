@@ -20,7 +20,8 @@ def pieces(step: Pass, limit: int = POINT_LIMIT) -> Iterator[Pass]:
     for start, extent in ((0, cut), (cut, step.shape[axis] - cut)):
         target, *factors = (_advanced(a, axis, start) for a in (step.target, *step.factors))
         shape = (*step.shape[:axis], extent, *step.shape[axis + 1 :])
-        yield from pieces(Pass(shape, target, tuple(factors), step.combine).simplified(), limit)
+        piece = step._replace(shape=shape, target=target, factors=tuple(factors))
+        yield from pieces(piece.simplified(), limit)
 
 
 def _advanced(access: Access, axis: int, start: int) -> Access:

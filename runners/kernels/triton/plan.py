@@ -5,17 +5,20 @@ compiler learns just their alignment, so sizes that vary from call to call share
 """
 
 from collections.abc import Iterator, Sequence
-from math import gcd, prod
+from math import prod
 from typing import NamedTuple
 
+import torch
 import triton
 import triton.language as tl
 
-from runners.kernels.triton.locality import LINE_BYTES, VECTOR_BYTES, lookups_of, quickest
+from runners.kernels.tensors import torch_dtype
+from runners.kernels.triton.locality import LINE_BYTES, VECTOR_BYTES, quickest
 from runners.kernels.triton.pieces import pieces
 from runners.kernels.triton.tiling import Group, Tiling, tile
+from runners.kernels.triton.widening import Stage, widened
 from runners.ops.layout import DTYPES, Layout
-from runners.ops.program import Access, Lookup, Pass, Program
+from runners.ops.program import Access, Extra, Lookup, Program
 
 INTERPRETED: bool = triton.knobs.runtime.interpret
 
@@ -43,6 +46,8 @@ class Dimension(NamedTuple):
     """Its position in the shape of the tile."""
     block: tl.constexpr
     points: int
+    grain: tl.constexpr
+    """A power of two in `points`, which is all that the compiler is told of them."""
     tiles: int
     by_tiles: Divisor
     levels: tuple[Divisor, ...]
@@ -79,12 +84,25 @@ class Index(NamedTuple):
     digits: tuple[Digit, ...]
 
 
+class Part(NamedTuple):
+    bits: int
+
+
 class Side(NamedTuple):
     walk: Walk
     indices: tuple[Index, ...]
+    constant: tuple[Part, ...]
+    """A constant's value. Memory would stay unfilled if it were made while a graph is captured."""
     is_complex: tl.constexpr
     conj: tl.constexpr
     neg: tl.constexpr
+
+
+class Ledger(NamedTuple):
+    updates: Walk
+    columns: Walk
+    seats: int
+    spacing: int | tl.constexpr
 
 
 class Plan(NamedTuple):
@@ -94,9 +112,11 @@ class Plan(NamedTuple):
     combine: tl.constexpr
     shared: tl.constexpr
     """Whether two points may have the same target, so that combining needs atomics."""
-    paired: tl.constexpr
-    """Whether 16-bit atomics take in a neighbour, out of the target's `span` elements."""
-    span: int
+    gradual: tl.constexpr
+    """Whether f32 atomics must keep subnormal sums, as PyTorch does in bf16 and where it sorts."""
+    turn: tl.constexpr
+    ledger: Ledger | tuple[()]
+    """Both are empty but for the turns of `widening`."""
     indexed: tl.constexpr
     wide: tl.constexpr
     """Whether offsets need 64 bits."""
@@ -114,19 +134,34 @@ class Plan(NamedTuple):
         return prod(dimension.tiles for dimension in self.dimensions)
 
 
-def plans(program: Program) -> Iterator[Plan]:
-    """The plan of each launch that the program takes."""
-    for step in program.passes:
-        target, *factors = map(_tamed, (step.target, *step.factors))
-        for piece in pieces(step._replace(target=target, factors=tuple(factors))):
-            yield _Planner(piece, program.slots).plan()
+class Schedule(NamedTuple):
+    scratch: tuple[Extra, ...]
+    slots: tuple[Layout, ...]
+    """The program's, then the scratch."""
+    plans: list[Plan]
+    """One for each launch."""
+
+
+def schedule(program: Program) -> Schedule:
+    scratch, stages = widened(program)
+    program = program._replace(extras=program.extras + scratch)
+    plans = []
+    for stage in stages:
+        target, *factors = map(_tamed, (stage.step.target, *stage.step.factors))
+        for piece in pieces(stage.step._replace(target=target, factors=tuple(factors))):
+            plans.append(_Planner(stage._replace(step=piece), program).plan())
+    return Schedule(scratch, program.slots, plans)
 
 
 class _Planner:
-    def __init__(self, step: Pass, slots: Sequence[Layout]) -> None:
-        self.step, self.slots = step, slots
-        self.size = DTYPES[slots[step.target.slot].dtype].size
-        self.tiling: Tiling = tile(step, self.size)
+    def __init__(self, stage: Stage, program: Program) -> None:
+        self.stage, self.slots, step = stage, program.slots, stage.step
+        self.constants = [*[None] * len(program.arguments), *(e.constant for e in program.extras)]
+        self.step = step = step._replace(factors=step.factors[:-2]) if stage.turn else step
+        self.size = DTYPES[self.slots[step.target.slot].dtype].size
+        # Turns add nothing to the target atomically, and so have no use for a histogram.
+        as_write = stage.turn and step.combine == "add"
+        self.tiling: Tiling = tile(step._replace(combine="set") if as_write else step, self.size)
         self.places = list(range(len(self.tiling.groups)))
         if _FIRST_DIMENSION_LEADS and not self.tiling.bins:
             self.places.reverse()
@@ -134,43 +169,52 @@ class _Planner:
         self.walked = placed[::-1] if self.tiling.down_first else placed
         # A scattered operand moves an element at a time. If the others did not, the tile would
         # have to pass through shared memory between them.
-        self.vector = 1 if self._scatter(lookups_of(step)) else VECTOR_BYTES // self.size
+        in_vectors = self.tiling.groups[-1].in_vectors and not self._scatter(step.lookups)
+        self.vector = VECTOR_BYTES // self.size if in_vectors else 1
+        self.ragged = len(placed) == 1 and prod(step.shape) % self.vector > 0
 
     def plan(self) -> Plan:
         step = self.step
-        first, *others = dimensions = tuple(self._dimension(*placed) for placed in self.walked)
         # Triton multiplies in the first factor's layout of threads. Given the transposed one
         # first, it passes one tile through shared memory rather than two.
         factors = sorted(step.factors, key=self._quickest)
         return Plan(
-            dimensions,
+            tuple(self._dimension(*placed) for placed in self.walked),
             self._operand(step.target),
             tuple(map(self._operand, factors)),
             combine=tl.constexpr(step.combine),
-            shared=tl.constexpr(bool(step.target.lookups) or 0 in step.target.strides),
-            paired=tl.constexpr(self._is_paired()),
-            span=self.slots[step.target.slot].span,
-            indexed=tl.constexpr(bool(lookups_of(step))),
+            shared=tl.constexpr(step.is_shared),
+            gradual=tl.constexpr(self._is_gradual()),
+            turn=tl.constexpr(self.stage.turn),
+            ledger=self._ledger() if self.stage.turn else (),
+            indexed=tl.constexpr(bool(step.lookups)),
             wide=tl.constexpr(self._is_wide()),
-            ragged=tl.constexpr(not others and first.tiles > 1 and first.points % self.vector > 0),
-            bins=tl.constexpr(self.tiling.bins),
+            ragged=tl.constexpr(self.ragged),
+            bins=tl.constexpr(int(self.tiling.bins)),
             prefetch=tl.constexpr(self._prefetch()),
             vector=tl.constexpr(self.vector),
-            warps=tl.constexpr(self.tiling.warps),
+            warps=tl.constexpr(int(self.tiling.warps)),
         )
 
     def _dimension(self, place: int, group: Group) -> Dimension:
         extents = [self.step.shape[axis] for axis in group.axes]
-        count = prod(extents)
-        tiles = -(-count // group.block)
-        levels = [divisor(prod(extents[:level]), self.vector) for level in range(1, len(extents))]
-        constants = tl.constexpr(place), tl.constexpr(group.block)
-        return Dimension(*constants, count, tiles, divisor(tiles), tuple(levels))
+        count, block = prod(extents), int(group.block)
+        tiles, vector = -(-count // block), self.vector if group.in_vectors else 1
+        levels = [divisor(prod(extents[:level]), vector) for level in range(1, len(extents))]
+        grain = tl.constexpr(1 if self.ragged else alignment(count, vector))
+        constants = tl.constexpr(place), tl.constexpr(block)
+        return Dimension(*constants, count, grain, tiles, divisor(tiles), tuple(levels))
+
+    def _ledger(self) -> Ledger:
+        updates, columns = map(self._walk, self.stage.step.factors[-2:])
+        return Ledger(updates, columns, self.stage.seats, _unit_or(self.stage.spacing))
 
     def _operand(self, access: Access) -> Side:
-        flags = DTYPES[self.slots[access.slot].dtype].kind == "complex", access.conj, access.neg
+        dtype, constant = self.slots[access.slot].dtype, self.constants[access.slot]
+        flags = DTYPES[dtype].kind == "complex", access.conj, access.neg
         indices = tuple(map(self._index, access.lookups))
-        return Side(self._walk(access), indices, *map(tl.constexpr, flags))
+        parts = () if constant is None else _parts(constant, dtype)
+        return Side(self._walk(access), indices, parts, *map(tl.constexpr, flags))
 
     def _index(self, lookup: Lookup) -> Index:
         digits = tuple(Digit(*map(_unit_or, pair)) for pair in _changes(lookup.digits[::-1]))
@@ -202,39 +246,48 @@ class _Planner:
         """L2 must fetch a sector before it can add to it or change a part of it, and is slow to do
         so for a write. A prefetch starts that fetch while the source is still on its way."""
         target = self.step.target
-        large = self.slots[target.slot].span * self.size >= _PREFETCH_FROM
         # The interpreter runs no inline assembly.
-        if INTERPRETED or self.tiling.bins or not (large and target.lookups):
+        if INTERPRETED or self.tiling.bins or self.stage.turn or not target.lookups:
+            return 0
+        if self.slots[target.slot].span * self.size < _PREFETCH_FROM:
             return 0
         if self._scatter(target.lookups):
             return _PREFETCH_SCATTERED
         return LINE_BYTES // self.size if self.step.combine == "add" else 0
 
-    def _is_paired(self) -> bool:
-        step, layout = self.step, self.slots[self.step.target.slot]
-        if self.size != 2 or step.combine != "add" or not step.target.lookups:
-            return False
-        in_vectors = self.vector > 1 and any(
-            step.target.strides[axis] == 1 and step.shape[axis] % 2 == 0
-            for axis in self.tiling.groups[-1].axes[:1]
-        )
-        # Only in a target with no gaps is every neighbour its own.
-        return not in_vectors and layout.aligned and layout.numel == layout.span
+    def _is_gradual(self) -> bool:
+        step = self.step
+        dtypes = {self.slots[access.slot].dtype for access in (step.target, *step.factors)}
+        in_f32 = dtypes == {"f32"} and not self.stage.turn
+        return step.combine == "add" and ("bf16" in dtypes or (step.precise and in_f32))
 
     def _is_wide(self) -> bool:
-        lookups = lookups_of(self.step)
-        spans = [self.slots[access.slot].span for access in (self.step.target, *self.step.factors)]
-        spans += [self.slots[lookup.slot].span for lookup in lookups]
+        step = self.stage.step
+        operands: list[Access | Lookup] = [step.target, *step.factors, *step.lookups]
+        spans = [self.slots[operand.slot].span for operand in operands]
         # One bit is kept in hand: complex offsets are doubled, and a change can be twice a span.
-        return max(*spans, *map(_high, lookups)) >= 2**30
+        return any(reach >= 2**30 for reach in (*spans, *map(_high, step.lookups)))
+
+
+def alignment(value: int, vector: int) -> int:
+    """`gcd` for a `vector` that is a power of two. It asks no more of a symbol than it must."""
+    while value % vector:
+        vector //= 2
+    return vector
 
 
 def divisor(value: int, vector: int = 1) -> Divisor:
     """Granlund and Montgomery's multiplier, rounded up, which is exact for 31-bit numerators."""
-    grain = gcd(value, vector)
+    grain = alignment(value, vector)
     value //= grain
     shift = 31 + (value - 1).bit_length()
     return Divisor(tl.constexpr(grain), -(-(1 << shift) // value), shift)
+
+
+def _parts(constant: float, dtype: str) -> tuple[Part, ...]:
+    value = torch.full((1,), constant, dtype=torch_dtype(dtype), device="cpu")
+    word = getattr(torch, f"int{8 * value.real.element_size()}")
+    return tuple(map(Part, value.view(word).tolist()))
 
 
 def _tamed(access: Access) -> Access:

@@ -18,7 +18,7 @@ from runners.kernels.triton.locality import (
     WARP,
     axis_orders,
     input_distances,
-    lookups_of,
+    target_order,
 )
 from runners.ops.layout import Shape
 from runners.ops.program import Pass
@@ -26,10 +26,13 @@ from runners.ops.program import Pass
 WARPS = 4
 THREAD_ELEMENTS = 16
 """A tile with more than this for each thread gets more warps."""
-BUSY_TILES = 512
-"""About four for each multiprocessor: a pass that would have fewer gets smaller tiles."""
-BLOCK_FILL = 0.75
-"""The share of a block's lanes that must have work, or else a smaller block is preferred."""
+SMALL_PASS, SMALL_TILE = 2**16, 128
+"""A pass of so few points lasts about as long as a launch, however it is tiled. So it gets one
+tiling whatever its sizes, without vectors, and new sizes need no new kernel."""
+BUSY_TILES, MIDDLE_TILE = 256, 1024
+"""About two for each multiprocessor: a pass that would have fewer gets tiles of that size."""
+BLOCK_FILL = 75
+"""The percentage of a block's lanes that must have work, or else a smaller block is preferred."""
 
 TILE_BYTES = 4096
 SHORT_ROW = 32
@@ -46,7 +49,7 @@ HISTOGRAM_BINS, HISTOGRAM_BLOCK = 64, 512
 
 TRANSPOSE_BYTES, TRANSPOSE_ELEMENTS = 16384, 4096
 """A transposing tile is as large as both allow: it must be long in every dimension."""
-GROUP_POINTS, GROUP_FILL = 200, 0.8
+GROUP_POINTS, GROUP_FILL = 200, 80
 """A transposing group takes axes until it has that many points, or fills its blocks that well."""
 
 
@@ -55,6 +58,8 @@ class Group(NamedTuple):
     """Fastest first."""
     block: int
     """How many of its points a tile covers: a power of two."""
+    in_vectors: bool = True
+    """Whether an operand may move several points at once, so that their alignment matters."""
 
 
 class Tiling(NamedTuple):
@@ -78,6 +83,8 @@ def tile(step: Pass, size: int) -> Tiling:
     """The tiling for a pass whose elements take `size` bytes."""
     if histogram := _histogram(step):
         return histogram
+    if prod(step.shape) <= SMALL_PASS:
+        return Tiling((Group(tuple(target_order(step)), SMALL_TILE, False),), THREAD_ELEMENTS)
     orders = axis_orders(step, size)
     tiling = _transposing(step.shape, orders, size) if orders[1:] else _rows(step, orders[0], size)
     *others, last = tiling.groups
@@ -99,13 +106,13 @@ def _rows(step: Pass, order: list[int], size: int) -> Tiling:
     banded = _picks_rows(step, columns[0], size)
     if banded:
         widest = min(BAND_BYTES // size, elements)
-    elif any(lookup.strides[columns[0]] for lookup in lookups_of(step)):
+    elif any(lookup.strides[columns[0]] for lookup in step.lookups):
         widest = elements = _tile_elements(step.shape, SCATTERED_ELEMENTS)
     elif any(_reused(apart, columns, rows) for apart in input_distances(step)):
         widest = max(min(REUSE_BYTES // size, elements), elements // _power_above(height))
     across = _block(width, widest, LINE_BYTES // size)
     down = min(elements // across, _power_above(height))
-    return Tiling((Group(rows, down), Group(columns, across)), THREAD_ELEMENTS, banded)
+    return Tiling((Group(rows, down, False), Group(columns, across)), THREAD_ELEMENTS, banded)
 
 
 def _columns(step: Pass, order: list[int], size: int) -> tuple[int, ...]:
@@ -113,7 +120,7 @@ def _columns(step: Pass, order: list[int], size: int) -> tuple[int, ...]:
     for taken, axis in enumerate(order):
         whole_vectors = width * size % VECTOR_BYTES == 0 and width * size >= SECTOR_BYTES
         # Vectors can span the rows of a dense target, but then each element looks up its own index.
-        spannable = step.target.strides[axis] == width and not lookups_of(step)
+        spannable = step.target.strides[axis] == width and not step.lookups
         if whole_vectors or (width >= SHORT_ROW and not spannable):
             return tuple(order[:taken])
         width *= step.shape[axis]
@@ -146,7 +153,7 @@ def _transposing(shape: Shape, orders: list[list[int]], size: int) -> Tiling:
     while prod(blocks) < min(elements, prod(largest)):
         growing = [i for i, block in enumerate(blocks) if block < largest[i]]
         blocks[min(growing, key=blocks.__getitem__)] *= 2
-    groups = [*map(Group, taken, blocks)] + [Group(rest, 1)] * bool(rest)
+    groups = [*map(Group, taken, blocks)] + [Group(rest, 1, False)] * bool(rest)
     return Tiling(tuple(reversed(groups)), per_thread)
 
 
@@ -165,7 +172,7 @@ def _deal_axes(shape: Shape, orders: list[list[int]], size: int) -> tuple[list[S
         count = _count(shape, taken[i])
         # Without vectors a group stops sooner: each further axis costs every element a division.
         block = WARP if count * size % VECTOR_BYTES else 2 * WARP
-        if count < GROUP_POINTS and _fill(count, block) < GROUP_FILL:
+        if count < GROUP_POINTS and not _fills(count, block, GROUP_FILL):
             taken[i] += (axis,)
         else:
             # The rest alternates between the orders too, so tiles that share a line run together.
@@ -191,7 +198,7 @@ def _histogram(step: Pass) -> Tiling | None:
     if any(apart[summed[0]] > 4 for apart in input_distances(step)):
         return None
     rest = tuple(axis for axis in axes if axis not in summed)
-    groups = (Group(rest, 1), Group(summed, HISTOGRAM_BLOCK))
+    groups = (Group(rest, 1, False), Group(summed, HISTOGRAM_BLOCK))
     return Tiling(groups, THREAD_ELEMENTS, bins=max(_power_above(bins), 2))
 
 
@@ -200,19 +207,19 @@ def _count(shape: Shape, axes: Shape) -> int:
 
 
 def _tile_elements(shape: Shape, most: int) -> int:
-    return max(min(most, _power_above(prod(shape) // BUSY_TILES)), WARP * WARPS)
+    return most if most <= MIDDLE_TILE or prod(shape) > most * BUSY_TILES else MIDDLE_TILE
 
 
 def _block(count: int, largest: int, smallest: int) -> int:
     """The largest block up to `largest` that leaves few lanes idle, but at least `smallest`."""
     block = min(_power_above(count), largest)
-    while block > smallest and _fill(count, block) < BLOCK_FILL:
+    while block > smallest and not _fills(count, block, BLOCK_FILL):
         block //= 2
     return block
 
 
-def _fill(count: int, block: int) -> float:
-    return count / (-(-count // block) * block)
+def _fills(count: int, block: int, percent: int) -> bool:
+    return 100 * count >= percent * (-(-count // block) * block)
 
 
 def _power_above(count: int) -> int:

@@ -1,11 +1,16 @@
 //! `runners._native`: see `runners/_native.pyi` for what Python sees.
 
+mod arguments;
+mod cuda;
 mod dispatcher;
 mod executor;
 mod kernel;
+mod library;
 mod native;
 mod peer;
+mod recipe;
 mod stream;
+mod tape;
 mod tensor;
 
 use pyo3::prelude::*;
@@ -17,12 +22,14 @@ mod _native {
 
     #[pymodule_export]
     use crate::{
+        cuda::Launches,
         dispatcher::Dispatcher,
         executor::{get_num_threads, set_num_threads},
-        kernel::{Kernel, compile},
+        kernel::{Kernel, Template, compile},
         native::Loop,
         peer::{peer_gather, peer_mul, peer_scatter},
         stream::Stream,
+        tape::Replay,
     };
 
     #[pymodule_export]

@@ -1,16 +1,20 @@
 //! Reads torch tensors through DLPack's C exchange API, which makes no Python objects.
 
 use std::ffi::{c_int, c_void};
+use std::ops::Range;
 use std::slice;
 
 use pyo3::exceptions::PyImportError;
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
-use pyo3::types::{PyCapsule, PyTuple, PyType};
+use pyo3::types::{PyCapsule, PyDict, PyTuple, PyType};
 use pyo3::{ffi, intern};
+
+use crate::library::Library;
 
 const COMPLEX_CODE: u8 = 5;
 pub const CPU: i32 = 1;
+const CUDA: i32 = 2;
 
 /// DLPack's `DLTensor`. It borrows from the tensor, and is good until Python code runs.
 #[repr(C)]
@@ -28,42 +32,85 @@ pub struct View {
 }
 
 type Describe = unsafe extern "C" fn(*mut ffi::PyObject, *mut View) -> c_int;
+type CurrentStream = unsafe extern "C" fn(i32, i32, *mut *mut c_void) -> c_int;
+/// A getter of PyTorch's stable C ABI. It takes the address of an `at::Tensor`.
+type Getter = unsafe extern "C" fn(*const usize, *mut i64) -> c_int;
 
-/// The start of DLPack's `DLPackExchangeAPI`.
+/// DLPack's `DLPackExchangeAPI`.
 #[repr(C)]
 struct Exchange {
     version: [u32; 2],
     earlier_fields: [*const c_void; 4],
     describe: Option<Describe>,
+    current_stream: CurrentStream,
 }
 
 pub struct Torch {
     tensor: Py<PyType>,
+    parameter: Py<PyAny>,
     describe: Describe,
-    is_conj: Py<PyAny>,
-    is_neg: Py<PyAny>,
+    current_stream: CurrentStream,
+    storage_bytes: Getter,
+    storage_offset: Getter,
+    grad_mode: unsafe extern "C" fn() -> bool,
+    function_mode: Py<PyAny>,
+    dispatch_modes: Py<PyAny>,
+    forward_ad: Py<PyDict>,
     increment_version: Py<PyAny>,
+}
+
+/// The `at::Tensor` in a tensor object, which comes straight after Python's header.
+fn handle(tensor: &Bound<PyAny>) -> *const usize {
+    tensor.as_ptr().wrapping_add(1).cast()
 }
 
 impl Torch {
     pub fn get(py: Python<'_>) -> PyResult<&Self> {
         static TORCH: PyOnceLock<Torch> = PyOnceLock::new();
-        TORCH.get_or_try_init(py, || {
-            let torch = py.import("torch")?;
-            let tensor = torch.getattr("Tensor")?.cast_into::<PyType>()?;
-            let capsule = tensor.getattr("__dlpack_c_exchange_api__")?.cast_into::<PyCapsule>()?;
-            let table = capsule.pointer_checked(Some(c"dlpack_exchange_api"))?;
-            // SAFETY: DLPack keeps the table alive for the process, with this layout in version 1.
-            let table = unsafe { table.cast::<Exchange>().as_ref() };
-            let describe = table.describe.filter(|_| table.version[0] == 1);
-            Ok(Self {
-                describe: describe.ok_or_else(|| PyImportError::new_err("torch lacks DLPack 1"))?,
-                is_conj: tensor.getattr("is_conj")?.unbind(),
-                is_neg: tensor.getattr("is_neg")?.unbind(),
-                increment_version: torch.getattr("_C")?.getattr("_increment_version")?.unbind(),
-                tensor: tensor.unbind(),
-            })
+        TORCH.get_or_try_init(py, || Self::find(&py.import("torch")?))
+    }
+
+    fn find(torch: &Bound<PyModule>) -> PyResult<Self> {
+        let (py, core) = (torch.py(), torch.getattr("_C")?);
+        let tensor = torch.getattr("Tensor")?.cast_into::<PyType>()?;
+        let capsule = tensor.getattr("__dlpack_c_exchange_api__")?.cast_into::<PyCapsule>()?;
+        let table = capsule.pointer_checked(Some(c"dlpack_exchange_api"))?;
+        // SAFETY: DLPack keeps the table alive for the process, with this layout in version 1.
+        let table = unsafe { table.cast::<Exchange>().as_ref() };
+        let describe = table.describe.filter(|_| table.version[0] == 1);
+
+        let probe = tensor.call0()?;
+        // SAFETY: a tensor object has several words after its header.
+        if unsafe { *handle(&probe) } != probe.getattr("_cdata")?.extract::<usize>()? {
+            return Err(PyImportError::new_err("this torch is too new; upgrade stridebench"));
+        }
+        let library = Library::loaded(c"libtorch_cpu.so")?;
+        // SAFETY: the fields have the types that PyTorch's shim.h gives these functions.
+        let (storage_bytes, storage_offset, grad_mode) = unsafe {
+            (
+                library.function(c"aoti_torch_get_storage_size")?,
+                library.function(c"aoti_torch_get_storage_offset")?,
+                library.function(c"aoti_torch_grad_mode_is_enabled")?,
+            )
+        };
+        Ok(Self {
+            describe: describe.ok_or_else(|| PyImportError::new_err("torch lacks DLPack 1"))?,
+            current_stream: table.current_stream,
+            storage_bytes,
+            storage_offset,
+            grad_mode,
+            function_mode: core.getattr("_is_torch_function_mode_enabled")?.unbind(),
+            dispatch_modes: core.getattr("_len_torch_dispatch_stack")?.unbind(),
+            forward_ad: py.import("torch.autograd.forward_ad")?.dict().unbind(),
+            increment_version: core.getattr("_increment_version")?.unbind(),
+            parameter: py.import("torch.nn")?.getattr("Parameter")?.unbind(),
+            tensor: tensor.unbind(),
         })
+    }
+
+    /// Whether the object's very type is `Tensor` or `Parameter`.
+    pub fn is_plain(&self, object: &Bound<PyAny>) -> bool {
+        [self.tensor.as_ptr(), self.parameter.as_ptr()].contains(&object.get_type_ptr().cast())
     }
 
     pub fn is_tensor(&self, object: &Bound<PyAny>) -> bool {
@@ -82,14 +129,39 @@ impl Torch {
         }
     }
 
-    /// What DLPack drops: whether the tensor requires grad, and its negative and conjugate bits.
-    pub fn flags(&self, tensor: &Bound<PyAny>) -> PyResult<i64> {
-        let py = tensor.py();
-        let asks = |method: &Py<PyAny>| method.bind(py).call1((tensor,))?.is_truthy();
-        let grad = tensor.getattr(intern!(py, "requires_grad"))?.is_truthy()?;
-        Ok(i64::from(grad)
-            | i64::from(asks(&self.is_neg)?) << 1
-            | i64::from(asks(&self.is_conj)?) << 2)
+    /// Whether the storage of a dense tensor has `bytes`. A fake one lies at address 0.
+    pub fn holds(&self, tensor: &Bound<PyAny>, bytes: Range<usize>, element_size: usize) -> bool {
+        let (mut held, mut offset) = (0, 0);
+        // SAFETY: `find` has checked where a tensor object keeps its `at::Tensor`.
+        let status = unsafe {
+            (self.storage_bytes)(handle(tensor), &mut held)
+                | (self.storage_offset)(handle(tensor), &mut offset)
+        };
+        let before = (offset as usize).saturating_mul(element_size);
+        status == 0 && before < bytes.start && before.saturating_add(bytes.len()) <= held as usize
+    }
+
+    pub fn records_grad(&self) -> bool {
+        // SAFETY: it reads a flag of this thread.
+        unsafe { (self.grad_mode)() }
+    }
+
+    /// Whether any mode, or forward differentiation, is on. A recipe's guard overlooks these.
+    pub fn is_watching(&self, py: Python) -> PyResult<bool> {
+        let level = self.forward_ad.bind(py).get_item(intern!(py, "_current_level"))?;
+        Ok(level.map_or(Ok(0), |level| level.extract::<i64>())? >= 0
+            || self.dispatch_modes.bind(py).call0()?.is_truthy()?
+            || self.function_mode.bind(py).call0()?.is_truthy()?)
+    }
+
+    /// The address of the current stream of a CUDA device.
+    pub fn stream(&self, py: Python, device: i32) -> PyResult<usize> {
+        let mut stream = std::ptr::null_mut();
+        // SAFETY: torch writes the handle or raises.
+        match unsafe { (self.current_stream)(CUDA, device, &mut stream) } {
+            0 => Ok(stream.expose_provenance()),
+            _ => Err(PyErr::fetch(py)),
+        }
     }
 
     /// Tells autograd of a write, so that it refuses to differentiate through the old values.
@@ -139,7 +211,13 @@ impl View {
     /// The bytes from the first element to the end of the last.
     pub fn span(&self) -> usize {
         let [shape, strides] = self.layout();
-        let last: i64 = shape.iter().zip(strides).map(|(n, s)| (n - 1) * s).sum();
-        if shape.contains(&0) { 0 } else { (last as usize + 1) * self.element_size() }
+        let mut elements = 1_usize;
+        for (&n, &stride) in shape.iter().zip(strides) {
+            if n == 0 {
+                return 0;
+            }
+            elements = elements.saturating_add((n as usize - 1).saturating_mul(stride as usize));
+        }
+        elements.saturating_mul(self.element_size())
     }
 }
