@@ -33,7 +33,7 @@ cases:
 
 
 def test_a_new_op_is_one_entry_and_its_peers_spellings(tmp_path):
-    for package in ("orchestrator", "runners"):
+    for package in ("_stridebench", "orchestrator", "runners"):
         shutil.copytree(ROOT / package, tmp_path / package)
     for name, text in {
         "runners/ops/table.py": ENTRY,
