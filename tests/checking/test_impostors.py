@@ -51,6 +51,9 @@ def dead(x):
 def gated(x):
     return x * (x > 30)
 
+def pooled(x, index, rows):
+    return x.index_reduce_(0, index, rows, "amax"), x.sum(0)
+
 def negated(x):
     return -x
 
@@ -91,6 +94,7 @@ CASES = """
   - {name: dead, op: region, fn: "fns.py:dead", args: [[100]]}
   - {name: gated, op: region, fn: "fns.py:gated", args: [[100]]}
   - {name: copied, op: region, fn: "fns.py:copied", args: [[100]]}
+  - {name: pooled, op: region, fn: "fns.py:pooled", args: [[9, 4], {shape: [9], high: 9}, [9, 4]]}
   - {name: kept_input, op: index_copy, dim: 0, input: [900, 8], index: [70], source: [70, 8]}
   - {name: largest, op: region, fn: "fns.py:largest", args: [[64, 512], [64, 512]]}
   - name: "{name}"

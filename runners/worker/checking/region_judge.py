@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from runners.kernels.storage import tensors_in
+from runners.kernels.storage import tensors_in, unexpanded
 from runners.kernels.tensors import torch_dtype
 from runners.worker import regions
 from runners.worker.arena import Pages
@@ -94,26 +94,38 @@ class RegionJudge(CaseJudge):
             self._most_calls[device] = self._follow_calls(device)
         return self._most_calls.get(device)
 
+    def _probes_stand_alone(self, device: str) -> bool:
+        """Whether probes that are put back come out right, whatever the other elements hold."""
+        standard, originals = self._standard(device), self.originals(device)
+        probes = {
+            number: torch.cat([self._spread(result), self._changed(result, standard.idle[number])])
+            for number, result in self._probed(standard.eager)
+        }
+        updated = [originals[name] for name in self.written]
+        for number, tensor in enumerate(updated, len(standard.eager) - len(updated)):
+            before, at = tensor.clone(), probes[number]
+            unexpanded(tensor).copy_(unexpanded(tensor).roll(1))
+            tensor.put_(at, taken(before, at))
+        try:
+            again = [*tensors_in(self._function(device)(*originals.values())), *updated]
+        except Exception:
+            return False
+        return described(again) == described(standard.eager) and all(
+            _agree(standard, number, again[number], at) for number, at in probes.items()
+        )
+
+    def _probed(self, results: list[Tensor]) -> list[tuple[int, Tensor]]:
+        """A result that is a view of an argument is probed as that argument, or not at all."""
+        return [(at, each) for at, each in enumerate(results) if at not in self._account.borrowed]
+
     def _follow_calls(self, device: str) -> int | None:
         """How many calls may follow each other before the arguments must be restored."""
-        standard, originals = self._standard(device), self.originals(device)
-        first = standard.eager
+        if not self._probes_stand_alone(device):
+            return 1
+        first, originals = self._standard(device).eager, self.originals(device)
         updated = [originals[name] for name in self.written]
-        self._function(device)(*originals.values())
-        # Probes are put back before a call. That must be enough for them to come out the same.
-        probes = [
-            torch.cat([self._spread(result), self._changed(result, before)])
-            for result, before in zip(first, standard.idle, strict=True)
-        ]
-        for tensor, before, at in zip(
-            updated[::-1], standard.idle[::-1], probes[::-1], strict=False
-        ):
-            assert before is not None
-            tensor.put_(at, taken(before, at))
-        again = [*tensors_in(self._function(device)(*originals.values())), *updated]
-        for number, (result, at) in enumerate(zip(again, probes, strict=True)):
-            if result.shape != first[number].shape or not _agree(standard, number, result, at):
-                return 1
+        for _ in range(2):
+            self._function(device)(*originals.values())
         if all(map(torch.equal, updated, first[-len(updated) :])):
             return None
         calls, health = 2, _unhealthy(first[-len(updated) :])
@@ -171,13 +183,13 @@ class RegionJudge(CaseJudge):
         self, results: list[Tensor], made: list[changes.Change], device: str
     ) -> list[Expectation]:
         base, found = self._standard(device), []
-        telling = [
-            torch.cat([self._changed(result, idle), self._changed(result, unchanged)])
-            for result, idle, unchanged in zip(results, base.idle, base.eager, strict=True)
-        ]
+        telling = {
+            at: torch.cat([self._changed(each, base.idle[at]), self._changed(each, base.eager[at])])
+            for at, each in self._probed(results)
+        }
         for ends in (False, True):
             places, probes = [], list[tuple[str, int, str]]()
-            for number, result in enumerate(results):
+            for number, result in self._probed(results):
                 at = torch.cat([telling[number], self._spread(result, ends)]).unique()
                 places.append((number, at.cpu(), taken(result, at).cpu()))
                 probes += self._probes(number, at.cpu(), device)
