@@ -15,7 +15,7 @@ test: .venv/installed
 	$(CARGO) fmt --check
 	$(CARGO) clippy --all-targets -- -D warnings
 	$(CARGO) test --package stridebench-kernels --package stridebench
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
 # An editable install, made again when the extension or the dependencies change.
 .venv/installed: pyproject.toml $(RUST)

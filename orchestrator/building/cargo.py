@@ -4,14 +4,16 @@ import fcntl
 import hashlib
 import json
 import os
+import re
 import shutil
 import subprocess
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from orchestrator.building import signatures
+from orchestrator.building.workspace import workspace_around
 from orchestrator.config.suite import Backend
 from orchestrator.machine import Machine
 from orchestrator.results.store import write_atomically
@@ -43,11 +45,16 @@ def build(backend: Backend) -> tuple[str, dict[str, str]]:
 class _Project:
     def __init__(self, backend: Backend) -> None:
         self._backend = backend
-        self._their_lock = Path(backend.folder, "Cargo.lock")
+        paths = (
+            each.get("path") for each in backend.dependencies.values() if isinstance(each, dict)
+        )
+        try:
+            self._workspace = workspace_around([backend.folder, *filter(None, paths)])
+        except tomllib.TOMLDecodeError as error:
+            raise BuildError(f"a Cargo.toml above the config cannot be read ({error})") from None
         # Flags such as target-cpu=native mean something else on another CPU.
         flags = _digest(backend.rustflags, backend.env, Machine.here().cpu)
-        locked = self._their_lock.exists() and file_digest(str(self._their_lock))
-        settings = backend.use, backend.dependencies, backend.features, locked
+        settings = backend.use, backend.dependencies, backend.features, self._workspace
         self._id = _digest(flags, settings, str(VIEWS), file_digest(signatures.__file__))
         cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "stridebench")
         self.folder = cache / self._id
@@ -58,27 +65,50 @@ class _Project:
 
     def library(self) -> str:
         self._write_manifests()
-        done = self.folder / "wrapper-fits"
-        fitted = done.exists()
-        done.unlink(missing_ok=True)
-        if not fitted:
-            self._write("wrapper.rs", "")
-        # Cargo knows what the user's code consists of, and so whether any of it has changed.
-        outcome = self._cargo()
-        if outcome.errors or not fitted or not all(each["fresh"] for each in outcome.artifacts):
+        record = self.folder / "sources.json"
+        sources = json.loads(record.read_text()) if record.exists() else None
+        record.unlink(missing_ok=True)
+        if sources is None or sources != _contents(sources):
+            self._forget_own_crates()
             outcome = self._fit_wrapper()
-        done.touch()
-        (built,) = (
-            name
-            for each in outcome.artifacts
-            for name in each["filenames"]
-            if name.endswith(f"wrapper_{self._id}.so")
-        )
+        else:  # a manifest or the compiler may still have changed
+            outcome = self._cargo()
+            if outcome.errors or not all(each["fresh"] for each in outcome.artifacts):
+                outcome = self._fit_wrapper()
+        names = (name for each in outcome.artifacts for name in each["filenames"])
+        built = next(name for name in names if name.endswith(f"wrapper_{self._id}.so"))
+        listed = Path(built).with_suffix(".d").read_text().partition(": ")[2].strip()
+        sources = _contents(name.replace("\\ ", " ") for name in re.split(r"(?<!\\) ", listed))
+        self._check_features(sources)
+        record.write_text(json.dumps(sources))
         # Under its digest, so that a later build cannot change a run that is under way.
         kept = self.folder / f"{file_digest(built)[:16]}.so"
         if not kept.exists():
             write_atomically(kept, Path(built).read_bytes())
         return str(kept)
+
+    def _forget_own_crates(self) -> None:
+        """Cargo goes by files' times, and would miss an older file moved into a source's place."""
+        self._write("wrapper.rs", "")
+        manifest = f"--manifest-path={self.folder / 'Cargo.toml'}"
+        ran = self._run("cargo", "metadata", "--format-version=1", manifest)
+        if ran.returncode:
+            raise BuildError(f"cargo failed\n{ran.stderr}")
+        own = (each["id"] for each in json.loads(ran.stdout)["packages"] if each["source"] is None)
+        self._run("cargo", "clean", "--release", manifest, *(f"--package={each}" for each in own))
+
+    def _check_features(self, sources: Iterable[str]) -> None:
+        """A feature of the user's file that nothing asks about was meant for a dependency."""
+        beside = (Path(name) for name in sources if name.endswith(".rs"))
+        own = [each for each in beside if each.is_relative_to(Path(self._backend.use).parent)]
+        for name in self._own_features():
+            if not any(f'"{name}"'.encode() in each.read_bytes() for each in own):
+                advice = f"for a dependency's, write CRATE/{name}"
+                raise BuildError(f"no `cfg` asks about the feature `{name}`; {advice}")
+
+    def _own_features(self) -> list[str]:
+        theirs = self._backend.dependencies
+        return [name for name in self._backend.features if "/" not in name and name not in theirs]
 
     def _fit_wrapper(self) -> Outcome:
         """Asks the compiler which functions there are, and which dtypes each one takes."""
@@ -100,7 +130,9 @@ class _Project:
                 if not lines[name]:
                     # One instance's errors say it best: that of the dtype with the fewest.
                     errors = min((refused[line] for line in tried), key=len)
-                    raise BuildError(f"`{name}` fits no dtype; see docs/rust.md\n{''.join(errors)}")
+                    raise BuildError(
+                        f"`{name}` cannot be called as its op is; see docs/rust.md\n{''.join(errors)}"
+                    )
 
     def _compile(self, source: list[str]) -> tuple[Outcome, dict[str, list[str]]]:
         """Builds this wrapper. Returns the errors in each of its lines that may be left out."""
@@ -148,7 +180,7 @@ class _Project:
             shared["ndarray"] = theirs["ndarray"]
         features = {"default": ["ndarray"] if "ndarray" in theirs else [], "ndarray": []}
         self._manifest("views", {"name": "stridebench", "path": str(VIEWS)}, shared, features)
-        features = {name: [] for name in backend.features if "/" not in name and name not in theirs}
+        features = {name: [] for name in self._own_features()}
         features["default"] = list(backend.features)
         self._manifest(
             "kernels", {"name": "kernels", "path": backend.use}, views | theirs, features
@@ -158,8 +190,8 @@ class _Project:
             "kernels": {"path": "kernels", "package": f"kernels-{self._id}"},
         }
         self._manifest("wrapper", {"path": "wrapper.rs", "crate-type": ["cdylib"]}, own, {})
-        if self._their_lock.exists() and not (self.folder / "Cargo.lock").exists():
-            shutil.copyfile(self._their_lock, self.folder / "Cargo.lock")
+        if self._workspace.lock and not (self.folder / "Cargo.lock").exists():
+            self._write("Cargo.lock", self._workspace.lock)
 
     def _manifest(
         self, name: str, lib: Mapping[str, Any], dependencies: Mapping[str, Any], features: Any
@@ -172,7 +204,7 @@ class _Project:
             "features": features,
         }
         if name == "wrapper":
-            tables["workspace"] = {}
+            tables |= {"workspace": {}, **self._workspace.tables}
         text = "".join(f"{table} = {_toml(value)}\n" for table, value in tables.items())
         self._write("Cargo.toml" if name == "wrapper" else f"{name}/Cargo.toml", text)
 
@@ -191,6 +223,10 @@ class _Project:
                 only = (each["version"] for each in packages if each["name"] == name)
                 found[name] = version[0] if version else next(only)
         return found
+
+
+def _contents(names: Iterable[str]) -> dict[str, str | None]:
+    return {name: file_digest(name) if os.path.isfile(name) else None for name in names}
 
 
 def _toml(value: Any) -> str:

@@ -55,7 +55,7 @@ def instances(name: str) -> Iterator[str]:
     op = function_names()[name]
     tensors = op.having("data", "index", "indices", "out")
     positions = ("i64", "i32") if op.having("index", "indices") else ("",)
-    for dtype, position in product(DTYPES, positions):
+    for dtype, position in product(sorted(DTYPES, key=lambda name: name != "f64"), positions):
         types = {
             parameter: position if op.roles[parameter] in ("index", "indices") else dtype
             for parameter in tensors

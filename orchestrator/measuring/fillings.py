@@ -16,7 +16,7 @@ call of five 99 times in 100."""
 AUDIT_BYTES, AUDIT_SECONDS = 700_000_000, 1.2
 """What one cell's audits may cost, in output compared and in time. There is always one."""
 
-SPECIAL_ELEMENTS = 256
+SPECIAL_ELEMENTS, MOST_REPEATS = 256, 16
 """A smaller output is filled with special values several times, so that it meets each of them."""
 
 
@@ -25,7 +25,7 @@ def later_fillings(case: Case, thorough: bool) -> list[Filling]:
     if (target := target_name(case)) is None:
         return ["wide", "large", "small", "special"]
     elements = allotments(case)[target].operand.layout.numel
-    repeats = min(SPECIAL_ELEMENTS // max(elements, 1) + 1, 4) if thorough else 1
+    repeats = min(SPECIAL_ELEMENTS // max(elements, 1) + 1, MOST_REPEATS) if thorough else 1
     special: list[Filling] = ["special"]
     # A NaN hides all else in a sum. In other ops, most elements of `special` are `wide` ones.
     reduce, dtype = OPS[case.op].reduce(case.arguments), DTYPES[case.dtype]

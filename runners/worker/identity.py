@@ -16,6 +16,7 @@ from importlib.machinery import PathFinder
 from modulefinder import ModuleFinder
 from pathlib import Path
 
+from runners.worker import linux
 from runners.worker.backends import BUILT_IN
 
 LIBRARIES = ("torch", "triton", "numpy")
@@ -36,20 +37,23 @@ def backend_digest(use: str, path: Sequence[str]) -> str:
     if module.partition(".")[0] == "runners":  # ours is there too, behind any namesake
         paths.append((_ROOT,))
     found = dict.fromkeys(code_digest(module, each) for each in paths)
-    return digest(each.encode() for each in found)
+    # What a built-in runs is told by its name and its library's version as well.
+    named = [use, versions(path, ["torch"]).get("torch", "")] if use in BUILT_IN else []
+    return digest(each.encode() for each in (*found, *named))
 
 
 def code_digest(module: str, path: tuple[str, ...]) -> str:
-    """Of a file with the modules beside it that it imports, or of a module's whole package."""
+    """Of a file with the modules or libraries of its own, or of a module's whole package."""
     files = _with_neighbours(Path(module)) if Path(module).is_absolute() else _package(module, path)
     return digest(file_digest(str(file)).encode() for file in sorted(files))
 
 
 def _with_neighbours(file: Path) -> set[Path]:
+    if file.suffix == ".so":
+        return {each for each in (file, *linux.linked_libraries(file)) if each.is_file()}
     finder = ModuleFinder([str(file.parent)])
     with suppress(SyntaxError, ImportError, OSError):  # its worker will say what is wrong with it
-        if file.suffix == ".py":
-            finder.run_script(str(file))
+        finder.run_script(str(file))
     names = (getattr(module, "__file__", None) for module in finder.modules.values())
     return {Path(name) for name in (file, *names) if name and Path(name).is_file()}
 
@@ -67,7 +71,7 @@ def _package(module: str, path: tuple[str, ...]) -> set[Path]:
 
 def file_digest(name: str) -> str:
     status = Path(name).stat()
-    return _content_digest(name, status.st_mtime_ns, status.st_size)
+    return _content_digest(name, status.st_ctime_ns, status.st_ino, status.st_size)
 
 
 @cache

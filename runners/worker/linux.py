@@ -4,8 +4,10 @@ import ctypes
 import fcntl
 import mmap
 import os
+import re
 import resource
 import signal
+import subprocess
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -117,3 +119,10 @@ def protect(mapping: mmap.mmap, start: int, size: int, writable: bool) -> None:
         address = ctypes.byref(ctypes.c_char.from_buffer(mapping, first))
         rights = mmap.PROT_READ | mmap.PROT_WRITE * writable
         ctypes.CDLL(None).mprotect(address, ctypes.c_size_t(end - first), rights)
+
+
+def linked_libraries(library: Path) -> list[Path]:
+    """Those that it loads, other than the system's."""
+    listed = subprocess.run(["ldd", library], capture_output=True, text=True, check=False).stdout
+    found = re.findall(r"=> (/.*) \(0x", listed)
+    return [Path(name) for name in found if not name.startswith(("/lib", "/usr/lib"))]

@@ -96,7 +96,6 @@ class Prober:
     def begin(self) -> None:
         """Starts a slice."""
         self.settle()
-        self._last = None
         self._calls = self.most_calls or 0
 
     def restore_for(self, calls: int) -> Action:
@@ -116,6 +115,8 @@ class Prober:
             read = False  # no call gets the inputs of the one before
         self._turn += read or not (repeats or unseen)
         changes = [change for change in self._changes[number] if read or self._dice.random() < 0.5]
+        if changes == self._last and not read:
+            changes = changes[1:] or self._changes[number][len(changes) :][:1]
         self._last = changes
         patches = [patch for change in changes for patch in change]
         spans = {span.start: (span, value) for span, value in self._undo}

@@ -158,6 +158,7 @@ def test_resuming_goes_by_each_build_and_each_interpreters_versions(run, folder)
         (next(folder.glob("bare/lib/*/*/torch-1.dist-info/METADATA")), "1", "2"),
     ]:
         path.write_text(path.read_text().replace(old, new))
+    os.utime(folder / "manual.rs", (1, 1))  # as when an old copy is moved back
     changed = {name for name, value in now().items() if value != before[name]}
     assert changed == {"backend manual", "backend c", "backend other"}
 
@@ -166,7 +167,7 @@ def test_resuming_goes_by_each_build_and_each_interpreters_versions(run, folder)
     ("source", "message"),
     [
         ("pub fn mul() { 1 + () }", r"does not compile\nerror\[E0277\](.|\n)*bad.rs:1"),
-        ("pub fn mul(a: f64) {}", r"`mul` fits no dtype(.|\n)*takes 1 argument but 3"),
+        ("pub fn mul(a: f64) {}", r"`mul` cannot be called(.|\n)*takes 1 argument but 3"),
         ("fn mul() {}", "has no public function of an op"),
     ],
 )
@@ -176,6 +177,26 @@ def test_a_file_that_does_not_build_stops_the_run_with_cargos_words(tmp_path, so
     with pytest.raises(RunError, match=message):
         orchestrator.run(tmp_path / "suite.yaml", tmp_path / "run")
     assert not (tmp_path / "run").exists()
+
+
+def test_a_build_follows_the_workspace_around_the_config(tmp_path):
+    for name, text in {
+        "Cargo.toml": '[workspace]\n[patch.crates-io]\nitoa = {path = "my itoa"}',
+        "my itoa/Cargo.toml": '[package]\nname = "itoa"\nversion = "1.9.99"',
+        "my itoa/src/lib.rs": "",
+        "bench/k.rs": "pub fn mul<A, B>(_: A, _: A, _: B) {}",
+    }.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
+
+    def backend(keys):
+        suite = f"{{backends: [{{name: b, use: k.rs, {keys}}}], include: [smoke]}}"
+        (tmp_path / "bench/suite.yaml").write_text(suite)
+        return built(load_suite(tmp_path / "bench/suite.yaml")).backends[0]
+
+    assert backend("dependencies: {itoa: '1'}").versions["itoa"] == "1.9.99"
+    with pytest.raises(RunError, match="no `cfg` asks about the feature `simd`"):
+        backend("features: [simd]")
 
 
 @pytest.mark.parametrize(

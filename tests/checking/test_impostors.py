@@ -221,6 +221,7 @@ def test_on_a_gpu(tmp_path):
         "joins_its_other_stream",
         "doubled",
         "gated",
+        "pooled",
         "eight_bits",
         "kept_pages",
         "fresh_pages",

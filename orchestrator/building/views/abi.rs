@@ -88,6 +88,8 @@ pub unsafe fn plan(
     }
     static HOOK: Once = Once::new();
     HOOK.call_once(|| panic::set_hook(Box::new(remember)));
+    // One that an earlier case's kernel caught itself.
+    PANIC.lock().unwrap_or_else(|poisoned| poisoned.into_inner()).take();
     THREADS.store(call.threads as usize, Relaxed);
     let mut chosen = None;
     let status = guarded(call, || {

@@ -111,7 +111,8 @@ class Contents:
         block, indices = self.tiled[name].block, self.stored[name].operand.indices
         if extent <= np.iinfo(block.dtype).max and indices is not None:
             share = 1 if indices.pattern in ("sorted", "sequential") else 0.5
-            block[(block >= 0) & (self._rng.random(len(block)) < share)] -= extent
+            draws = self._rng.random(len(block))
+            block[(block >= 0) & (draws <= max(share, draws.min()))] -= extent
             self.tiled[name].fill()
 
     def _block(self, name: str, count: int) -> Array:

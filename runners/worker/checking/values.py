@@ -70,7 +70,9 @@ def sprinkled(
         parts = values.view(values.real.dtype) if kind == "complex" else values
         # A long block has each of them, however small the share.
         count = max(rng.binomial(len(parts), share), min(len(others), len(parts) // 64))
-        new = np.resize(rng.permutation(others), count)
+        count = count or int(rng.random() < 0.5)
+        # NaN, which comes first, is the one most often lost.
+        new = np.resize(others if rng.random() < 0.5 else rng.permutation(others), count)
         at = rng.choice(len(parts), count, replace=False)
         parts[at] = new if kind == "complex" else narrow(new, dtype)
     return values
