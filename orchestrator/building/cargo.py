@@ -131,7 +131,7 @@ class _Project:
                     # One instance's errors say it best: that of the dtype with the fewest.
                     errors = min((refused[line] for line in tried), key=len)
                     raise BuildError(
-                        f"`{name}` cannot be called as its op is; see docs/rust.md\n{''.join(errors)}"
+                        f"`{name}` does not fit its op; see docs/rust.md\n{''.join(errors)}"
                     )
 
     def _compile(self, source: list[str]) -> tuple[Outcome, dict[str, list[str]]]:

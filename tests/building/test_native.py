@@ -167,7 +167,7 @@ def test_resuming_goes_by_each_build_and_each_interpreters_versions(run, folder)
     ("source", "message"),
     [
         ("pub fn mul() { 1 + () }", r"does not compile\nerror\[E0277\](.|\n)*bad.rs:1"),
-        ("pub fn mul(a: f64) {}", r"`mul` cannot be called(.|\n)*takes 1 argument but 3"),
+        ("pub fn mul(a: f64) {}", r"`mul` does not fit(.|\n)*takes 1 argument but 3"),
         ("fn mul() {}", "has no public function of an op"),
     ],
 )
