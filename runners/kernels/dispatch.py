@@ -77,6 +77,7 @@ class Kernels:
             registered = Registered(op, f"{library}_{name}", self._dispatcher(op.roles, op.lower))
             run = self._dispatcher(op.roles, op.lower, registered.screen)
             functions[name] = _declared(op, run, registered.through_torch)
+            functions[name].__module__ = f"runners.{library}_ops"  # where pickle looks for it
         return functions
 
     def bind(self, program: Program) -> Callable[..., Tensor]:

@@ -2,6 +2,7 @@
 
 import inspect
 import json
+import pickle
 import shutil
 import subprocess
 import sys
@@ -11,6 +12,7 @@ import pytest
 import torch
 
 from runners import rust_ops
+from runners.ops import OPS
 
 ROOT = Path(__file__).parents[2]
 
@@ -57,3 +59,8 @@ def test_the_functions_take_their_arguments_as_python_would():
     for given, named in [((x,), {}), ((x, x, x), {}), ((x, x), {"lhs": x}), ((x, x), {"to": x})]:
         with pytest.raises(TypeError, match=r"^mul\(\) "):
             rust_ops.mul(*given, **named)
+
+
+def test_every_function_can_be_pickled():
+    functions = [getattr(rust_ops, name) for name in OPS]
+    assert pickle.loads(pickle.dumps(functions)) == functions
