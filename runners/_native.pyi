@@ -23,13 +23,15 @@ def get_num_threads() -> int: ...
 class Dispatcher:
     """Runs what `prepare` makes of the arguments, which it keeps for all sizes that it fits.
 
-    `screen` sees every call that is not plainly like an earlier one, and may answer it.
+    `screen` sees every call that is not plainly like an earlier one, and may answer it. Where
+    `numbers` is true, an argument that is a number is an input of the tape, as a size is.
     """
 
     def __new__(
         cls,
         screen: Callable[..., Tensor | None],
         prepare: Callable[..., Recipe],
+        numbers: Sequence[bool],
     ) -> Dispatcher: ...
     def run(self, arguments: tuple[Any, ...]) -> Tensor: ...
 

@@ -14,12 +14,16 @@ from runners.ops import OPS, Op
 from runners.ops.layout import Layout
 from runners.ops.op import Role
 from runners.ops.program import Program
+from runners.ops.steps import STEPS
 
 Scalar = Callable[[Any, Tensor], Tensor]
 """Makes a 0-d tensor of a number, with the dtype and device of the given tensor."""
 
-_OPS_BY_ATEN_NAME = {name: op for op in OPS.values() for name in op.aten}
+_OPS_BY_ATEN_NAME = {name: op for op in (OPS | STEPS).values() for name in op.aten}
 _LEGACY_REDUCTIONS = {"add": "sum", "multiply": "prod"}
+_BAG_MODES = ("sum", "mean", "max")
+_PLAIN = {"alpha": 1, "rounding_mode": None, "approximate": "none", "include_last_offset": False}
+"""ATen's parameters that no op has, each with the value that asks for nothing."""
 _INDICES: tuple[Role, ...] = ("index", "indices")
 _OVERWRITES = ("copy_", "fill_", "fill", "zero_", "normal_", "uniform_", "random_")
 # Views whose schemas do not say so.
@@ -52,7 +56,7 @@ class Call(NamedTuple):
         """The call's program. `data_dtype` replaces the dtype of all operands but the indices."""
 
         def layout(name: str, tensor: Tensor, is_index: bool) -> Layout:
-            if is_index or data_dtype is None:
+            if is_index or data_dtype is None or self.op.roles.get(name) == "condition":
                 return layout_of(tensor, name, is_index)
             return Layout(tuple(tensor.shape), tensor.stride(), data_dtype)
 
@@ -116,13 +120,18 @@ class Operator(NamedTuple):
 
     def as_call(self, result: Any, scalar: Scalar) -> Call | None:
         """The same work as a call of one of the ops, if it is that."""
-        overload = f"{self.name}.{self.overload._overloadname}"
-        op, given = (
-            _OPS_BY_ATEN_NAME.get(overload, _OPS_BY_ATEN_NAME.get(self.name)),
-            self.arguments,
-        )
-        if op is None or not self.is_dense or given.get("alpha", 1) != 1:
+        overload, given = f"{self.name}.{self.overload._overloadname or 'default'}", self.arguments
+        op = _OPS_BY_ATEN_NAME.get(overload, _OPS_BY_ATEN_NAME.get(self.name))
+        if op is None or not self.is_dense or any(given.get(k, v) != v for k, v in _PLAIN.items()):
             return None
+        if op.family == "bag":
+            if given.get("padding_idx", -1) >= 0:
+                return None
+            result, given = result[0], given | {"mode": _BAG_MODES[given.get("mode", 0)]}
+        if op.family == "reduction" and given.get("dtype") not in (None, given["self"].dtype):
+            return None
+        if op.name == "copy":
+            given = {"self": given.get("src", given["self"])}
         found: dict[str, Any] = {}
         for name, role in op.roles.items():
             value = next((given[n] for n in op.aten_names(name) if n in given), None)

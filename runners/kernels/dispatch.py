@@ -18,7 +18,7 @@ from runners.kernels.registry import Registered, Run
 from runners.kernels.screening import interceptor, operands, refuse_unsupported
 from runners.kernels.tensors import described, layout_of, torch_dtype
 from runners.ops import OPS, Op, OperandError
-from runners.ops.layout import Layout, Shape
+from runners.ops.layout import Layout, Number, Shape
 from runners.ops.op import Role
 from runners.ops.overlap import overlap
 from runners.ops.program import Extra, Program
@@ -53,6 +53,7 @@ class Recipe(NamedTuple):
     launch: Work
     extras: list[Tensor | Allocation]
     result: int
+    returned: tuple[int, ...]
     may_be_result: list[bool]
     """For each argument, whether it may start at the result's address."""
     check_overlap: Callable[[Sequence[Tensor], int], None]
@@ -101,7 +102,8 @@ class Kernels:
         screen: Callable[..., Tensor | None] | None = None,
     ) -> Run:
         prepare = partial(self._prepare, roles, lower)
-        return Dispatcher(screen or partial(_require_plain, roles), prepare).run
+        numbers = [role == "operand" for role in roles.values()]
+        return Dispatcher(screen or partial(_require_plain, roles), prepare, numbers).run
 
     def _prepare(
         self, roles: Mapping[str, Role], lower: Callable[..., Program], *arguments: Any
@@ -114,9 +116,13 @@ class Kernels:
             shape = tuple(map(tape.input, layout.shape))
             return layout._replace(shape=shape, strides=tuple(map(tape.input, layout.strides)))
 
+        def number(value: complex) -> Number:
+            dtype, words = Number.of(value)
+            return Number(dtype, tuple(map(tape.word, words)))
+
         with torch._C.DisableTorchFunction():
             device = self._device_of(tensors)
-            program = lower(*described(roles, values, symbolic))
+            program = lower(*described(roles, values, symbolic, number))
             with torch.cuda.device(device) if device.type == "cuda" else nullcontext():
                 compiled = self._compile(program)
             work, scratch = compiled if isinstance(compiled, Compiled) else (compiled, ())
@@ -132,6 +138,7 @@ class Kernels:
                 launch=work,
                 extras=[_extra(extra, device) for extra in (*program.extras, *scratch)],
                 result=program.result,
+                returned=program.returned,
                 may_be_result=may_be_result,
                 check_overlap=partial(_check_overlap, [*tensors], program.result),
                 # Last, when nothing can add a guard any more.
@@ -224,12 +231,12 @@ def _may_be_result(program: Program, slot: int) -> bool:
         return False
     for position, step in enumerate(program.passes):
         target = step.target
-        if any(lookup.slot == slot for lookup in step.lookups):
+        if any(part.slot == slot for part in step.reads[len(step.factors) :]):
             return False
         for access in (factor for factor in step.factors if factor.slot == slot):
             if position or target.slot != program.result or step.is_shared:
                 return False
-            if access.lookups or access._replace(slot=target.slot, conj=False, neg=False) != target:
+            if access.lookups or not access.is_placed_as(target):
                 return False
     return True
 

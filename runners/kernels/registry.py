@@ -22,6 +22,13 @@ Run = Callable[[tuple[Any, ...]], Tensor]
 
 _TYPES: dict[Role, str] = {
     "data": "Tensor",
+    "operand": "Tensor",
+    "condition": "Tensor",
+    "weights": "Tensor?",
+    "offsets": "Tensor?",
+    "dims": "int[1]?",
+    "keepdim": "bool",
+    "mode": "str",
     "index": "Tensor",
     "indices": "Tensor?[]",
     "dim": "int",

@@ -38,13 +38,21 @@ def operands(
     tensors: dict[str, Tensor] = {}
 
     def checked(name: str, role: str, value: Any) -> Any:
-        if role in ("dim", "flag"):
+        if role == "dims":
+            if isinstance(value, list | tuple):
+                return [checked(name, "dim", item) for item in value]
+            return None if value is None else checked(name, "dim", value)
+        if role == "operand" and isinstance(value, int | float | complex):
+            if isinstance(value, int) and not -(2**63) <= value < 2**63:
+                raise OperandError(name, f"{value} does not fit in 64 bits; pass it as a float")
+            return value
+        if role in ("dim", "flag", "keepdim"):
             if isinstance(value, Tensor) or not hasattr(value, "__index__"):
                 raise OperandError(name, f"cannot be a {type(value).__name__}")
             if role == "dim" and isinstance(value, bool):
                 raise OperandError(name, "must be an int, not bool")
             return index(value) if role == "dim" else bool(value)
-        if role == "reduce":
+        if role in ("reduce", "mode"):
             if not isinstance(value, str):
                 raise OperandError(name, f"must be a string, not {type(value).__name__}")
         elif role == "indices":
@@ -53,7 +61,7 @@ def operands(
             return [checked(f"{name}[{at}]", "item", item) for at, item in enumerate(value)]
         elif isinstance(value, Tensor):
             tensors[name] = value
-        elif value is not None or role not in ("out", "item"):
+        elif value is not None or role not in ("out", "item", "offsets", "weights"):
             raise OperandError(name, f"must be a tensor, not {type(value).__name__}")
         return value
 

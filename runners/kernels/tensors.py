@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 from runners.ops import OperandError
-from runners.ops.layout import DTYPES, Layout
+from runners.ops.layout import DTYPES, Layout, Number
 from runners.ops.op import Role
 
 _TORCH_DTYPES = {name: getattr(torch, dtype.torch_name) for name, dtype in DTYPES.items()}
@@ -39,12 +39,15 @@ def described(
     roles: Mapping[str, Role],
     arguments: Sequence[Any],
     layout: Callable[[str, torch.Tensor, bool], Layout],
+    number: Callable[[Any], Number] = Number.of,
 ) -> list[Any]:
-    """The arguments, with `layout(name, tensor, is_index)` in the place of each tensor."""
+    """The arguments, with `layout(name, tensor, is_index)` for each tensor, and `Number`s."""
 
     def each(name: str, role: Role, value: Any) -> Any:
         if isinstance(value, list | tuple):
             return [each(f"{name}[{at}]", "index", item) for at, item in enumerate(value)]
-        return layout(name, value, role == "index") if isinstance(value, torch.Tensor) else value
+        if isinstance(value, torch.Tensor):
+            return layout(name, value, role in ("index", "offsets"))
+        return number(value) if role == "operand" else value
 
     return list(map(each, roles, roles.values(), arguments))

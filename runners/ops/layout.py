@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from math import prod
+from struct import pack, unpack
 from typing import Literal, NamedTuple, Self
 
 Shape = tuple[int, ...]
@@ -10,7 +11,7 @@ Shape = tuple[int, ...]
 class DType(NamedTuple):
     torch_name: str
     size: int
-    kind: Literal["float", "complex", "int"]
+    kind: Literal["bool", "int", "float", "complex"]
 
 
 DTYPES = {
@@ -22,11 +23,33 @@ DTYPES = {
     "c128": DType("complex128", 16, "complex"),
     "i32": DType("int32", 4, "int"),
     "i64": DType("int64", 8, "int"),
+    "u8": DType("uint8", 1, "int"),
+    "bool": DType("bool", 1, "bool"),
 }
 
 
+class Number(NamedTuple):
+    """A Python number as an operand. Its words may be symbols, so one lowering serves them all."""
+
+    dtype: str
+    """bool, i64, f64 or c128."""
+    words: tuple[int, ...]
+    """An integer itself, or the bits of each f64 as an i64."""
+
+    @classmethod
+    def of(cls, value: complex) -> Self:
+        if isinstance(value, int):
+            return cls("bool" if isinstance(value, bool) else "i64", (int(value),))
+        if isinstance(value, complex):
+            return cls("c128", unpack("2q", pack("2d", value.real, value.imag)))
+        return cls("f64", unpack("q", pack("d", value)))
+
+
 class Layout(NamedTuple):
-    """A tensor without its data. Strides are in elements; `dtype` is a key of `DTYPES`."""
+    """A tensor without its data. Strides are in elements; `dtype` is a key of `DTYPES`.
+
+    No torch tensor has a negative stride, but a config's operand may: see `reversal`.
+    """
 
     shape: Shape
     strides: Shape
@@ -51,7 +74,7 @@ class Layout(NamedTuple):
 
     @property
     def span(self) -> int:
-        """Elements of storage from the first element to the last, inclusive."""
+        """Elements of storage from the lowest element to the highest, inclusive."""
         if 0 in self.shape:
             return 0
-        return 1 + sum((n - 1) * s for n, s in zip(self.shape, self.strides, strict=True))
+        return 1 + sum((n - 1) * abs(s) for n, s in zip(self.shape, self.strides, strict=True))

@@ -6,16 +6,29 @@ from functools import cached_property
 from inspect import Parameter, signature
 from typing import Any, Literal
 
-from runners.ops import elementwise, reads, writes
+from runners.ops import bags, elementwise, reads, reductions, writes
 from runners.ops.layout import Layout
 from runners.ops.program import Program
 
 Arguments = Mapping[str, Any]
-Family = Literal["elementwise", "read", "write"]
-Role = Literal["data", "index", "indices", "dim", "flag", "reduce", "out"]
+Family = Literal["elementwise", "reduction", "bag", "read", "write"]
+Role = Literal[
+    "data", "operand", "condition", "weights", "index", "indices", "offsets",
+    "dim", "dims", "keepdim", "flag", "reduce", "mode", "out",
+]  # fmt: skip
+"""An `operand` is a tensor or a number. `weights` and `offsets` are tensors that may be None.
+`dims` is an int, a list of them, or None for all."""
 Picks = Literal["slices", "rows", "elements", "flat", "leading"]
 """What one index stands for: a slice along `dim`, a row, an element of its own line along `dim`,
 an element by row-major position, or, with the other `indices`, a point of the leading axes."""
+
+_FAMILIES = {
+    "elementwise": elementwise,
+    "reduction": reductions,
+    "bag": bags,
+    "read": reads,
+    "write": writes,
+}
 
 
 @dataclass(frozen=True)
@@ -24,7 +37,7 @@ class Op:
     """Gives the name and the parameters, each annotated with its role and its names in ATen."""
     family: Family
     rule: Callable[..., Any]
-    """Checks the shapes of the inputs and of `dim`. The family's module lowers what it returns."""
+    """Checks the inputs. The family's module lowers what it returns."""
     picks: Picks | None
     reduce: Callable[[Arguments], str | None]
     """How a write joins its updates, as a key of `REDUCTIONS`. None overwrites."""
@@ -70,20 +83,19 @@ class Op:
         return [arguments[name] for name in self.parameters if name not in named], named
 
     def lower(self, *arguments: Any) -> Program:
-        """Takes every argument in order, with a `Layout` for each tensor."""
+        """Takes every argument in order, with a `Layout` or a `Number` for each operand."""
         named = dict(zip(self.parameters, arguments, strict=True))
-        inputs = self._inputs(named)
-        if self.family == "write":
-            return writes.lower(self.rule, inputs, self.reduce(named), named, self.precise)
-        family = reads if self.family == "read" else elementwise
-        program: Program = family.lower(self.rule, inputs, named.get("out"))
+        joining = (self.reduce(named), self.precise) if self.family == "write" else ()
+        lower = _FAMILIES[self.family].lower
+        program: Program = lower(self.rule, self._inputs(named), named, *joining)
         return program
 
     def result(self, arguments: Arguments) -> Layout:
         """The layout of a new result, without the work. The sizes may be PyTorch's symbols."""
-        family = {"elementwise": elementwise, "read": reads, "write": writes}[self.family]
-        layout: Layout = family.result(self.rule, self._inputs(arguments))
+        layout: Layout = _FAMILIES[self.family].result(self.rule, self._inputs(arguments))
         return layout
 
-    def _inputs(self, arguments: Arguments) -> list[Any]:
-        return [arguments[name] for name in self.having("data", "index", "indices", "dim")]
+    def _inputs(self, arguments: Arguments) -> dict[str, Any]:
+        """The arguments that decide the result's shape and dtype."""
+        others = self.having("flag", "reduce", "out")
+        return {name: arguments[name] for name in self.parameters if name not in others}

@@ -14,7 +14,8 @@ def overlaps_itself(layout: Layout) -> bool:
     """Whether two positions of the view are the same element."""
     if layout.numel == 0:
         return False
-    axes = sorted((s, n - 1) for n, s in zip(layout.shape, layout.strides, strict=True) if n > 1)
+    pairs = zip(layout.shape, layout.strides, strict=True)
+    axes = sorted((abs(s), n - 1) for n, s in pairs if n > 1)
     below = 0
     for k, (stride, last) in enumerate(axes):
         if stride <= below:

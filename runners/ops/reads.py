@@ -1,6 +1,6 @@
 """The ops that read at indices. Each one's rule gives its selection and the result's shape."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from runners.ops import selections
@@ -39,12 +39,14 @@ def leading(input: Layout, indices: Sequence[Layout | None]) -> Read:
     return selection, selection.shape
 
 
-def result(rule: Callable[..., Read], inputs: Sequence[Any]) -> Layout:
-    return Layout.dense(rule(*inputs)[1], inputs[0].dtype)
+def result(rule: Callable[..., Read], inputs: Mapping[str, Any]) -> Layout:
+    return Layout.dense(rule(*inputs.values())[1], inputs["input"].dtype)
 
 
-def lower(rule: Callable[..., Read], inputs: Sequence[Any], out: Layout | None) -> Program:
-    (selection, shape), build = rule(*inputs), Builder(*inputs)
-    slot = build.output(out, Layout.dense(shape, inputs[0].dtype))
+def lower(
+    rule: Callable[..., Read], inputs: Mapping[str, Any], named: Mapping[str, Any]
+) -> Program:
+    (selection, shape), build = rule(*inputs.values()), Builder(*inputs.values())
+    slot = build.output(named["out"], Layout.dense(shape, inputs["input"].dtype))
     build.emit(selection.shape, build.whole(slot, len(selection.shape)), selection.access)
     return build.program(slot)

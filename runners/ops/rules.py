@@ -2,7 +2,9 @@
 
 from typing import Any
 
-from runners.ops.layout import Layout, Shape
+from runners.ops.expression import Node
+from runners.ops.formula import Formula
+from runners.ops.layout import DTYPES, Layout, Shape
 from runners.ops.overlap import overlaps_itself
 from runners.ops.program import Access, Combine, Extra, Pass, Program
 
@@ -106,7 +108,38 @@ class Builder:
                 )
                 for position, factor in enumerate(factors)
             )
-        self.passes.append(Pass(shape, target, factors, combine, precise).simplified())
+        # The fast path has no elements of one byte.
+        load = (Node("load", stored.dtype, (0,)),) if DTYPES[stored.dtype].size == 1 else ()
+        self.passes.append(Pass(shape, target, factors, combine, precise, load).simplified())
+
+    def load(self, formula: Formula, access: Access) -> int:
+        """A factor's value, with the conjugate and negative bits of its tensor."""
+        layout = self.slots[access.slot]
+        return formula.load(access._replace(conj=layout.conj, neg=layout.neg), layout.dtype)
+
+    def compute(
+        self,
+        shape: Shape,
+        target: Access,
+        formula: Formula,
+        value: int,
+        reduced: Shape = (),
+        segments: Access | None = None,
+    ) -> None:
+        """Adds a pass that stores a value."""
+        if 0 in shape:
+            return
+        stored = self.slots[target.slot]
+        for op, is_set in (("conj", stored.conj), ("neg", stored.neg)):
+            value = formula.apply(op, formula.cast(value, stored.dtype)) if is_set else value
+        step = formula.finish(value, shape, target, stored.dtype, reduced=reduced)
+        self.passes.append(step._replace(segments=segments).simplified())
+
+    def convert(self, target: int, source: int) -> None:
+        """Adds a pass that casts a whole slot into another."""
+        shape, formula = self.slots[target].shape, Formula()
+        value = self.load(formula, self.whole(source, len(shape)))
+        self.compute(shape, self.whole(target, len(shape)), formula, value)
 
     def program(self, result: int) -> Program:
         arguments = self.slots[: len(self.slots) - len(self.extras)]

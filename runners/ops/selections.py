@@ -21,7 +21,7 @@ def slices(input: Layout, dim: int, index: Layout) -> Selection:
     """Whole slices along `dim`, laid out like `index`: index_select, embedding, index_copy."""
     input = at_least_1d(input)
     dim = axis_of(input, dim)
-    _check_index("index", index)
+    check_index("index", index)
     return _block(input, {dim: index}, index.shape, dim, wrap=False)
 
 
@@ -29,7 +29,7 @@ def elements(input: Layout, dim: int, index: Layout) -> Selection:
     """One element for each index, which replaces its own position along `dim`: gather, scatter."""
     input = at_least_1d(input)
     dim = axis_of(input, dim)
-    _check_index("index", index)
+    check_index("index", index)
     if index.numel == 0:
         return Selection(index.shape, Access(0, index.strides))
     index = at_least_1d(index)
@@ -46,7 +46,7 @@ def elements(input: Layout, dim: int, index: Layout) -> Selection:
 
 def flat(input: Layout, index: Layout) -> Selection:
     """Elements by their row-major position: take."""
-    _check_index("index", index)
+    check_index("index", index)
     if index.numel and not input.numel:
         raise OperandIndexError("index", "there is nothing to take from an empty input")
     # Fusing against a row-major walk merges the axes that flatten, and keeps their order.
@@ -68,7 +68,7 @@ def advanced(input: Layout, indices: Sequence[Layout | None]) -> Selection:
         raise OperandIndexError("indices", f"{len(indices)} are too many for input {input.shape}")
     shape: Shape = ()
     for axis, index in given.items():
-        _check_index(f"indices[{axis}]", index)
+        check_index(f"indices[{axis}]", index)
         shape = broadcast(f"indices[{axis}]", index.shape, "the indices before it", shape)
     adjacent = max(given) - min(given) == len(given) - 1
     return _block(input, given, shape, min(given) if adjacent else 0, wrap=True)
@@ -111,7 +111,7 @@ def _block(input: Layout, given: dict[int, Layout], shape: Shape, at: int, wrap:
     return Selection(spliced(input.shape, shape), access)
 
 
-def _check_index(name: str, index: Layout) -> None:
+def check_index(name: str, index: Layout) -> None:
     if index.dtype not in ("i32", "i64"):
         raise OperandError(name, f"dtype {index.dtype} cannot index; use i32 or i64")
     if index.neg:

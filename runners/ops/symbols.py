@@ -24,16 +24,23 @@ class Tape:
         self._positions: dict[Step, int] = {}
         self._pinned: set[int] = set()
         self._inputs = 0
+        self.sizes: set[int] = set()
+        """The steps that are inputs which cannot be negative."""
 
     @property
     def steps(self) -> list[Step]:
         return list(self._positions)
 
     def input(self, value: int) -> int:
-        """The symbol for the next input. 0 and 1 are special to all rules, and so are pinned."""
-        symbol = Symbol(self, self._record(("input", self._inputs, 0)), value)
-        self._inputs += 1
+        """The next input, a size or stride. 0 and 1 are special to all rules, and are pinned."""
+        symbol = cast(Symbol, self.word(value))
+        self.sizes.add(symbol.step)
         return self.pin(symbol) if value < 2 else cast(int, symbol)
+
+    def word(self, value: int) -> int:
+        """The next input, which may be any 64 bits."""
+        self._inputs += 1
+        return cast(int, Symbol(self, self._record(("input", self._inputs - 1, 0)), value))
 
     def pin(self, symbol: "Symbol") -> int:
         """The symbol's value, which every replay must now share."""
@@ -138,6 +145,9 @@ class Symbol:
 
     def __neg__(self) -> Any:
         return self.tape.apply("sub", 0, self)
+
+    def __abs__(self) -> Any:
+        return self if self.step in self.tape.sizes or self >= 0 else -self
 
     def bit_length(self) -> Any:
         return self.tape.apply("bit_length", self, self)

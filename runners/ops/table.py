@@ -8,7 +8,8 @@ from collections.abc import Callable, Sequence
 from operator import itemgetter
 from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
-from runners.ops import elementwise, reads, writes
+from runners.ops import bags, elementwise, reads, reductions, writes
+from runners.ops.elementwise import arithmetic
 from runners.ops.op import Arguments, Family, Op, Picks
 
 if TYPE_CHECKING:
@@ -18,12 +19,19 @@ OPS: dict[str, Op] = {}
 
 # Each parameter's type, its role, and what else ATen calls it.
 Lhs = Annotated["Tensor", "data", "self"]
-Rhs = Annotated["Tensor", "data", "other"]
+Rhs = Annotated["Tensor | complex", "operand", "other", "min", "max"]
+Either = Annotated["Tensor | complex", "operand", "self"]
+Condition = Annotated["Tensor", "condition"]
 Input = Annotated["Tensor", "data", "self", "weight"]
 Source = Annotated["Tensor", "data", "src", "value", "values"]
 Index = Annotated["Tensor", "index", "indices"]
 Indices = Annotated[Sequence["Tensor | None"], "indices"]
+Offsets = Annotated["Tensor | None", "offsets"]
+Weights = Annotated["Tensor | None", "weights", "per_sample_weights"]
 Dim = Annotated[int, "dim"]
+Dims = Annotated[int | Sequence[int] | None, "dims"]
+Keepdim = Annotated[bool, "keepdim"]
+Mode = Annotated[str, "mode"]
 Flag = Annotated[bool, "flag"]
 Reduce = Annotated[str, "reduce"]
 Out = Annotated["Tensor | None", "out"]
@@ -38,12 +46,13 @@ def entry(
     reduce: Callable[[Arguments], str | None] | str | None = None,
     aten: str = "",
     precise: bool = False,
+    table: dict[str, Op] = OPS,
 ) -> Callable[[_F], _F]:
-    """Enters a function in `OPS`. `aten` lists its ATen names, other than its own."""
+    """Enters a function in a table. `aten` lists its ATen names, other than its own."""
 
     def enter(declaration: _F) -> _F:
         name, joins = declaration.__name__, reduce if callable(reduce) else lambda _: reduce
-        OPS[name] = Op(declaration, family, rule, picks, joins, (name, *aten.split()), precise)
+        table[name] = Op(declaration, family, rule, picks, joins, (name, *aten.split()), precise)
         return declaration
 
     return enter
@@ -53,8 +62,133 @@ def _if_accumulate(arguments: Arguments) -> str | None:
     return "sum" if arguments["accumulate"] else None
 
 
-@entry("elementwise", elementwise.product, aten="mul_")
+@entry("elementwise", elementwise.copied, aten="copy_ clone _to_copy lift_fresh_copy")
+def copy(input: Input, *, out: Out = None) -> "Tensor": ...
+
+
+@entry("elementwise", arithmetic("add"))
+def add(lhs: Lhs, rhs: Rhs, *, out: Out = None) -> "Tensor": ...
+
+
+@entry("elementwise", arithmetic("add"))
+def add_(lhs: Lhs, rhs: Rhs) -> "Tensor": ...
+
+
+@entry("elementwise", arithmetic("sub", "bool"))
+def sub(lhs: Lhs, rhs: Rhs, *, out: Out = None) -> "Tensor": ...
+
+
+@entry("elementwise", arithmetic("sub", "bool"))
+def sub_(lhs: Lhs, rhs: Rhs) -> "Tensor": ...
+
+
+@entry("elementwise", arithmetic("mul"))
 def mul(lhs: Lhs, rhs: Rhs, *, out: Out = None) -> "Tensor": ...
+
+
+@entry("elementwise", arithmetic("mul"))
+def mul_(lhs: Lhs, rhs: Rhs) -> "Tensor": ...
+
+
+@entry("elementwise", arithmetic("div", floats=True))
+def div(lhs: Lhs, rhs: Rhs, *, out: Out = None) -> "Tensor": ...
+
+
+@entry("elementwise", arithmetic("div", floats=True))
+def div_(lhs: Lhs, rhs: Rhs) -> "Tensor": ...
+
+
+@entry("elementwise", arithmetic("maximum", "complex"), aten="max.other clamp_min clamp_min_")
+def maximum(lhs: Lhs, rhs: Rhs, *, out: Out = None) -> "Tensor": ...
+
+
+@entry("elementwise", arithmetic("minimum", "complex"), aten="min.other clamp_max clamp_max_")
+def minimum(lhs: Lhs, rhs: Rhs, *, out: Out = None) -> "Tensor": ...
+
+
+@entry("elementwise", arithmetic("neg", "bool"), aten="neg_")
+def neg(input: Input, *, out: Out = None) -> "Tensor": ...
+
+
+@entry("elementwise", arithmetic("abs", "bool"), aten="abs_")
+def abs(input: Input, *, out: Out = None) -> "Tensor": ...
+
+
+@entry("elementwise", arithmetic("conj"), aten="conj_physical conj_physical_ _conj_physical")
+def conj(input: Input, *, out: Out = None) -> "Tensor": ...
+
+
+@entry("elementwise", arithmetic("exp", floats=True), aten="exp_")
+def exp(input: Input, *, out: Out = None) -> "Tensor": ...
+
+
+@entry("elementwise", arithmetic("sqrt", floats=True), aten="sqrt_")
+def sqrt(input: Input, *, out: Out = None) -> "Tensor": ...
+
+
+@entry("elementwise", arithmetic("rsqrt", floats=True), aten="rsqrt_")
+def rsqrt(input: Input, *, out: Out = None) -> "Tensor": ...
+
+
+@entry("elementwise", arithmetic("tanh", floats=True), aten="tanh_")
+def tanh(input: Input, *, out: Out = None) -> "Tensor": ...
+
+
+@entry("elementwise", arithmetic("sigmoid", floats=True), aten="sigmoid_")
+def sigmoid(input: Input, *, out: Out = None) -> "Tensor": ...
+
+
+@entry("elementwise", elementwise.rectified, aten="relu_")
+def relu(input: Input, *, out: Out = None) -> "Tensor": ...
+
+
+@entry("elementwise", arithmetic("silu", "bool int"), aten="silu_")
+def silu(input: Input, *, out: Out = None) -> "Tensor": ...
+
+
+@entry("elementwise", arithmetic("gelu", "bool int complex"), aten="gelu_")
+def gelu(input: Input, *, out: Out = None) -> "Tensor": ...
+
+
+@entry("elementwise", elementwise.chosen)
+def where(condition: Condition, lhs: Either, rhs: Rhs, *, out: Out = None) -> "Tensor": ...
+
+
+@entry("reduction", reductions.total)
+def sum(
+    input: Input, dim: Dims = None, *, keepdim: Keepdim = False, out: Out = None
+) -> "Tensor": ...
+
+
+@entry("reduction", reductions.product)
+def prod(
+    input: Input, dim: Dims = None, *, keepdim: Keepdim = False, out: Out = None
+) -> "Tensor": ...
+
+
+@entry("reduction", reductions.mean)
+def mean(
+    input: Input, dim: Dims = None, *, keepdim: Keepdim = False, out: Out = None
+) -> "Tensor": ...
+
+
+@entry("reduction", reductions.extreme("amax"), aten="max.default")
+def amax(
+    input: Input, dim: Dims = None, *, keepdim: Keepdim = False, out: Out = None
+) -> "Tensor": ...
+
+
+@entry("reduction", reductions.extreme("amin"), aten="min.default")
+def amin(
+    input: Input, dim: Dims = None, *, keepdim: Keepdim = False, out: Out = None
+) -> "Tensor": ...
+
+
+@entry("bag", bags.rows, "rows", aten="_embedding_bag _embedding_bag_forward_only")
+def embedding_bag(
+    input: Input, index: Index, offsets: Offsets = None, mode: Mode = "sum", *,
+    weights: Weights = None, out: Out = None,
+) -> "Tensor": ...  # fmt: skip
 
 
 @entry("read", reads.slices, "slices")

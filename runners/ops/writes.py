@@ -62,23 +62,26 @@ def elements(input: Layout, dim: int, index: Layout, source: Layout) -> Write:
     return selection, source.strides
 
 
-def result(rule: Callable[..., Write], inputs: Sequence[Any]) -> Layout:
-    return Layout.dense(inputs[0].shape, inputs[0].dtype)
+def result(rule: Callable[..., Write], inputs: Mapping[str, Any]) -> Layout:
+    return Layout.dense(inputs["input"].shape, inputs["input"].dtype)
 
 
 def lower(
     rule: Callable[..., Write],
-    inputs: Sequence[Any],
-    reduce: str | None,
+    inputs: Mapping[str, Any],
     named: Mapping[str, Any],
+    reduce: str | None,
     precise: bool,
 ) -> Program:
-    (input, *rest), build = inputs, Builder(*inputs)
+    input, *rest = inputs.values()
+    build = Builder(input, *rest)
     source, dtype, rank = len(build.slots) - 1, input.dtype, len(input.shape)
     if reduce is not None and reduce not in REDUCTIONS:
         raise OperandError("reduce", f"{reduce!r} is not one of {', '.join(REDUCTIONS)}")
     if reduce in ("amax", "amin") and DTYPES[dtype].kind == "complex":
         raise OperandError("reduce", f"{reduce} needs an order, and {dtype} has none")
+    if reduce == "mean" and DTYPES[dtype].size == 1:
+        raise OperandError("reduce", f"a mean would overflow in {dtype}; convert it to i32")
     if "out" in named:
         slot = build.output(named["out"], result(rule, inputs))
         build.emit(input.shape, build.whole(slot, rank), build.whole(0, rank))
@@ -88,19 +91,37 @@ def lower(
     same_dtype("source", build.slots[source], dtype)
     if 0 in shape:
         return build.program(slot)
-    target, combine = target._replace(slot=slot), REDUCTIONS[reduce] if reduce else "set"
+    written, combine = slot, REDUCTIONS[reduce] if reduce else "set"
+    if reduce and DTYPES[dtype].size == 1:
+        # No kernel combines single bytes, so they are combined as i32 and cast back.
+        written, source = (_widened(build, each) for each in (slot, source))
+        (shape, target), source_strides = rule(
+            build.slots[written], *rest[:-1], build.slots[source]
+        )
+    target = target._replace(slot=written)
     if not (include_self := bool(named.get("include_self", True))):
-        build.emit(shape, target, build.constant(_identity(combine, dtype), dtype, len(shape)))
+        start = build.constant(_identity(combine, dtype), build.slots[written].dtype, len(shape))
+        build.emit(shape, target, start)
     build.emit(shape, target, Access(source, source_strides), combine=combine, precise=precise)
     if reduce == "mean":
         dim = selections.axis_of(input, named["dim"])
         _divide_by_counts(build, shape, target, dim, include_self)
+    if written != slot:
+        build.convert(slot, written)
     return build.program(slot)
+
+
+def _widened(build: Builder, slot: int) -> int:
+    wide = build.extra(Layout.dense(build.slots[slot].shape, "i32"))
+    build.convert(wide, slot)
+    return wide
 
 
 def _identity(combine: Combine, dtype: str) -> float:
     if combine in ("add", "mul"):
         return int(combine == "mul")
+    if DTYPES[dtype].size == 1:
+        return 0 if combine == "max" else 255
     if DTYPES[dtype].kind == "int":
         lowest = -(1 << 8 * DTYPES[dtype].size - 1)
         return lowest if combine == "max" else ~lowest

@@ -8,39 +8,19 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from runners.kernels.tensors import torch_dtype
 from runners.ops import OPS, OperandError
-from runners.ops.layout import DTYPES
+from tests.kernels.drawing import Drawing
 
 
-class Calls:
+class Calls(Drawing):
     def __init__(self, rng, device):
-        self.rng, self.device = rng, device
-        self.dtype = torch_dtype(rng.choice(list(DTYPES)))
+        super().__init__(rng, device)
         self.may_break = rng.random() < 0.3
-        torch.manual_seed(rng.getrandbits(32))
-
-    def shape(self, least=0):
-        extents = [0, 1, 1, 2, 2, 3, 3, 4, 5, 7, 8, 17, 33]
-        return [self.rng.choice(extents) for _ in range(self.rng.randint(least, 3))]
 
     def spoilt(self, shape):
         if self.may_break and self.rng.random() < 0.3:
             return self.rng.choice([[*shape, 2], shape[1:], [n + 1 for n in shape]])
         return shape
-
-    def laid_out(self, values, may_expand=True):
-        """`values` in a permuted, stepped or expanded view."""
-        order = self.rng.sample(range(values.ndim), values.ndim)
-        steps = [self.rng.choice([1, 1, 2]) for _ in order]
-        base = values.new_zeros(
-            [values.shape[a] * s + 1 for a, s in zip(order, steps, strict=True)]
-        )
-        view = base.to(self.device)[tuple(slice(1, None, step) for step in steps)]
-        view = view.permute([order.index(axis) for axis in range(values.ndim)]).copy_(values)
-        if may_expand and values.numel() > 1 and self.rng.random() < 0.2:
-            return view.narrow(self.rng.randrange(values.ndim), 0, 1).expand(values.shape)
-        return view
 
     def data(self, shape, may_expand=True):
         # Sums and products of these are exact in every dtype, in any order.
@@ -88,7 +68,10 @@ class Calls:
             arguments.append(self.data(self.spoilt(picked)))
         if name == "scatter_reduce":
             ordered = ["amax", "amin"] * (self.may_break or not self.dtype.is_complex)
-            arguments += [rng.choice(["sum", "prod", "mean", *ordered]), rng.random() < 0.5]
+            arguments += [
+                rng.choice(["sum", "prod", *["mean"] * (self.dtype.itemsize > 1), *ordered]),
+                rng.random() < 0.5,
+            ]
         return arguments
 
     def advanced(self, name, input):
@@ -131,7 +114,9 @@ def moves_nothing(op, arguments):
     return op != "mul" and any(t.numel() == 0 for t in arguments if isinstance(t, torch.Tensor))
 
 
-@pytest.mark.parametrize("op", OPS)
+@pytest.mark.parametrize(
+    "op", ["mul", *(op.name for op in OPS.values() if op.family in ("read", "write"))]
+)
 def test_random_calls(ops, op):
     # Each new layout costs Triton a compilation.
     @settings(max_examples=300 if ops.device == "cpu" else 12, derandomize=True, deadline=None)

@@ -172,7 +172,7 @@ def _indexed_moves(operator: Operator, result: Any) -> list[Move]:
         arguments["indices"] = indices
     spelling = operator._replace(name=name, arguments=arguments)
     call = spelling.as_call(result, lambda _, like: like.new_empty(()))
-    if call is None:
+    if call is None or call.op.family not in ("read", "write"):
         return []
     moves = moves_of(call)[0]
     return [*moves, Move(None, tuple(masks), pointwise=False)] if masks else moves

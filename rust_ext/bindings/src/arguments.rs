@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
-use pyo3::types::{PyBool, PyList, PyString, PyTuple};
+use pyo3::types::{PyBool, PyComplex, PyFloat, PyInt, PyList, PyString, PyTuple};
 use smallvec::SmallVec;
 
 use crate::tensor::Torch;
@@ -14,6 +14,8 @@ enum Tag {
     Tensor,
     Int,
     Bool,
+    Float,
+    Complex,
     Text,
     None,
     List,
@@ -25,8 +27,10 @@ pub type Key = SmallVec<[i64; 64]>;
 pub struct Arguments<'py> {
     /// Everything about them but sizes, strides, addresses, contents and the tensors' flags.
     pub structure: Key,
-    /// The shape and then the strides of each tensor.
+    /// The shape and then the strides of each tensor, and the words of each number.
     pub sizes: Key,
+    /// Where those words are in `sizes`.
+    pub words: SmallVec<[usize; 4]>,
     pub tensors: SmallVec<[Bound<'py, PyAny>; 8]>,
     pub addresses: SmallVec<[*mut u8; 8]>,
     /// The bytes that each tensor spans, and that one of its elements takes.
@@ -40,9 +44,16 @@ impl<'py> Arguments<'py> {
         &mut self,
         torch: &Torch,
         items: &Bound<'py, PyTuple>,
+        numbers: &[bool],
         vetted: bool,
     ) -> PyResult<()> {
-        items.iter_borrowed().try_for_each(|item| self.add(torch, &item, vetted, true))
+        items.iter_borrowed().enumerate().try_for_each(|(at, item)| {
+            if numbers.get(at) == Some(&true) && !torch.is_plain(&item) && !torch.is_tensor(&item) {
+                self.add_number(&item)
+            } else {
+                self.add(torch, &item, vetted, true)
+            }
+        })
     }
 
     pub fn bytes(&self, slot: usize) -> Range<usize> {
@@ -99,6 +110,24 @@ impl<'py> Arguments<'py> {
             let tag = if item.is_instance_of::<PyBool>() { Tag::Bool } else { Tag::Int };
             self.structure.extend([tag as i64, item.extract()?]);
         }
+        Ok(())
+    }
+
+    fn add_number(&mut self, item: &Bound<PyAny>) -> PyResult<()> {
+        let (first, bits) = (self.sizes.len(), |part: f64| part.to_bits() as i64);
+        let tag = if let Ok(real) = item.cast::<PyFloat>() {
+            self.sizes.push(bits(real.value()));
+            Tag::Float
+        } else if let Ok(whole) = item.cast::<PyInt>() {
+            self.sizes.push(whole.extract()?);
+            if item.is_instance_of::<PyBool>() { Tag::Bool } else { Tag::Int }
+        } else {
+            let complex = item.cast::<PyComplex>()?;
+            self.sizes.extend([complex.real(), complex.imag()].map(bits));
+            Tag::Complex
+        };
+        self.structure.push(tag as i64);
+        self.words.extend(first..self.sizes.len());
         Ok(())
     }
 

@@ -52,6 +52,8 @@ impl<V: Clone> Cache<V> {
 pub struct Dispatcher {
     screen: Py<PyAny>,
     prepare: Py<PyAny>,
+    /// For each argument, whether it may be a number that is data.
+    numbers: Vec<bool>,
     by_layout: Cache<Arc<Ready>>,
     planned: AtomicUsize,
     /// The newest recipe is first.
@@ -61,11 +63,16 @@ pub struct Dispatcher {
 #[pymethods]
 impl Dispatcher {
     #[new]
-    fn new(py: Python, screen: Py<PyAny>, prepare: Py<PyAny>) -> PyResult<Self> {
+    fn new(
+        py: Python,
+        screen: Py<PyAny>,
+        prepare: Py<PyAny>,
+        numbers: Vec<bool>,
+    ) -> PyResult<Self> {
         // Now, because a call may come under a mode that would fake the tensor which this makes.
         Torch::get(py)?;
         let (by_layout, by_structure) = (Cache::new(), Cache::new());
-        Ok(Self { screen, prepare, by_layout, planned: AtomicUsize::new(0), by_structure })
+        Ok(Self { screen, prepare, numbers, by_layout, planned: AtomicUsize::new(0), by_structure })
     }
 
     /// Takes its arguments as one tuple, which is the quickest call that the stable ABI has.
@@ -73,7 +80,7 @@ impl Dispatcher {
         let py = arguments.py();
         let (torch, mut call) = (Torch::get(py)?, Arguments::default());
         if !torch.is_watching(py)?
-            && call.read(torch, arguments, false).is_ok()
+            && call.read(torch, arguments, &self.numbers, false).is_ok()
             && let Some(ready) = self.find(py, torch, &call)?
         {
             return ready.run(py, torch, &mut call);
@@ -100,7 +107,7 @@ impl Dispatcher {
         if !answer.is_none() {
             return Ok(answer);
         }
-        let read = call.read(torch, arguments, true);
+        let read = call.read(torch, arguments, &self.numbers, true);
         if read.is_ok()
             && let Some(ready) = self.find(py, torch, &call)?
         {
@@ -155,5 +162,8 @@ impl Dispatcher {
 fn structure_key(call: &Arguments) -> Key {
     let mut key = Key::from_slice(&call.structure);
     key.extend(call.sizes.iter().map(|&size| size.min(2)));
+    for &word in &call.words {
+        key[call.structure.len() + word] = 0;
+    }
     key
 }

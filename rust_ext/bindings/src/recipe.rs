@@ -24,6 +24,7 @@ pub struct Recipe {
     launch: Launch,
     extras: Vec<Extra>,
     result: usize,
+    returned: Vec<usize>,
     may_be_result: Vec<bool>,
     check_overlap: Py<PyAny>,
 }
@@ -135,7 +136,10 @@ impl Ready {
                 (None, Launch::Template(_)) => unreachable!("`new` plans a template"),
             }
         }
-        Ok(call.tensors.swap_remove(recipe.result))
+        if recipe.returned.is_empty() {
+            return Ok(call.tensors.swap_remove(recipe.result));
+        }
+        Ok(PyTuple::new(py, recipe.returned.iter().map(|&slot| &call.tensors[slot]))?.into_any())
     }
 }
 
