@@ -27,6 +27,7 @@ from orchestrator.config.fields import (
 )
 from orchestrator.config.validation import Spec
 from runners.ops import OPS
+from runners.ops.bags import MODES
 from runners.ops.op import Role
 from runners.ops.writes import REDUCTIONS
 from runners.worker.case import Pattern
@@ -107,7 +108,13 @@ class Repeats(Spec):
 
 _ROLE_TYPES: dict[Role, Any] = {
     "data": OperandField,
+    "operand": OperandField,
+    "condition": OperandField,
+    "weights": OperandField,
+    "offsets": OperandField,
     "index": OperandField,
+    "keepdim": Flag,
+    "mode": Annotated[str, one_of("mode", MODES)],
     "indices": Annotated[list[OperandField], Field(min_length=1)],
     "dim": Integer,
     "flag": Flag,

@@ -38,4 +38,4 @@ def _compiled(name: str) -> Callable[..., Tensor]:
     return torch.compile(call, dynamic=False, fullgraph=True)
 
 
-globals().update({name: _compiled(name) for name in OPS})
+globals().update({name: _compiled(name) for name in OPS if hasattr(torch_eager, name)})

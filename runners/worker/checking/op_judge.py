@@ -172,7 +172,7 @@ class OpJudge(CaseJudge):
         """Changes the indices, and the data that some points of the op read."""
         stored = self.contents.stored
         made = list(changes.index_changes(self.case, stored, self.secret))
-        for name in self._op.having("data"):
+        for name in self._op.having("data", "operand"):
             if name != self._name:
                 indexed = name == "input" and in_input is not None
                 offsets = in_input if indexed else changes.offsets_of(stored[name], points)

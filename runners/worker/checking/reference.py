@@ -62,7 +62,7 @@ def _assign(target: Stored, keys: Sequence[Key], values: Callable[[Key], Array])
 class ElementwiseReference:
     def __init__(self, case: Case, arguments: Arguments) -> None:
         self._dtype, self._function = case.dtype, ELEMENTWISE[case.op]
-        views = (arguments[name].view for name in OPS[case.op].having("data"))
+        views = (arguments[name].view for name in OPS[case.op].having("data", "operand"))
         self._inputs = np.broadcast_arrays(*views)
 
     def values(self, key: Key) -> Array:
