@@ -68,15 +68,15 @@ class Kernels:
 
     def function(self, op: Op) -> Callable[..., Tensor]:
         """The op for plain tensors alone: PyTorch does not know of it."""
-        run = self._dispatcher(op.roles, op.lower)
+        run = self.dispatcher(op.roles, op.lower)
         return _declared(op, run, run)
 
     def functions(self, library: str) -> dict[str, Callable[..., Tensor]]:
         """Every op as users call it, registered with PyTorch under the library's name."""
         functions = {}
         for name, op in OPS.items():
-            registered = Registered(op, f"{library}_{name}", self._dispatcher(op.roles, op.lower))
-            run = self._dispatcher(op.roles, op.lower, registered.screen)
+            registered = Registered(op, f"{library}_{name}", self.dispatcher(op.roles, op.lower))
+            run = self.dispatcher(op.roles, op.lower, registered.screen)
             functions[name] = _declared(op, run, registered.through_torch)
             functions[name].__module__ = f"runners.{library}_ops"  # where pickle looks for it
         return functions
@@ -92,15 +92,21 @@ class Kernels:
                     raise OperandError(name, f"is {layout}, but the program is for {planned}")
             return program._replace(arguments=layouts)
 
-        run = self._dispatcher(roles, lower)
+        run = self.dispatcher(roles, lower)
         return lambda *tensors: run(tensors)
 
-    def _dispatcher(
+    def dispatcher(
         self,
         roles: Mapping[str, Role],
         lower: Callable[..., Program],
         screen: Callable[..., Tensor | None] | None = None,
     ) -> Run:
+        """A function of one tuple of arguments, which have these roles.
+
+        `lower` gets a `Layout` for each tensor and a `Number` for each number, whose sizes and
+        words are symbols. The function gives the program's result, or a tuple of its `returned`.
+        `screen` may answer a call instead; without one, only plain tensors are taken.
+        """
         prepare = partial(self._prepare, roles, lower)
         numbers = [role == "operand" for role in roles.values()]
         return Dispatcher(screen or partial(_require_plain, roles), prepare, numbers).run

@@ -17,7 +17,7 @@ from runners.ops import Op, OperandError
 from runners.ops.layout import Layout
 from runners.ops.op import Role
 
-Run = Callable[[tuple[Any, ...]], Tensor]
+Run = Callable[[tuple[Any, ...]], Any]
 """Takes all of an op's arguments, in order."""
 
 _TYPES: dict[Role, str] = {
