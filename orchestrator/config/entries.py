@@ -110,7 +110,7 @@ def _written(entry: Entry, spec: CaseSpec, params: Params, dtypes: list[str] | N
     def case(dtype: str) -> Case:
         resolved = arguments.resolve(spec, dtype, entry.file.path.parent)
         shape = label or arguments.label(resolved)
-        return Case(name, family, shape, spec.op, dtype, resolved, bool(spec.allocate))
+        return Case(name, family, shape, spec.op, dtype, resolved, bool(spec.allocate), spec.calls)
 
     own = {dtype: case(dtype) for dtype in entry.dtypes}
     cases = []

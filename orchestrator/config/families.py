@@ -61,9 +61,8 @@ def _fitted(
             keys = drawer(Dice(name, attempt), spec, kind, max(elements, 4))
             keys |= {"out": None} if spec.allocate else {}
             resolved = arguments.resolve(spec.model_copy(update=keys), dtype, Path())
-            case = Case(
-                name, name, arguments.label(resolved), spec.op, dtype, resolved, bool(spec.allocate)
-            )
+            label, allocate = arguments.label(resolved), bool(spec.allocate)
+            case = Case(name, name, label, spec.op, dtype, resolved, allocate, spec.calls)
             size = stored_bytes(case)
             if low <= size <= high:
                 return case
