@@ -7,6 +7,7 @@ that no recipe of its own fits, and when the address ranges of two operands meet
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
 from functools import partial, update_wrapper
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 import torch
@@ -14,16 +15,16 @@ from torch import Tensor
 from torch._C._dynamo import guards
 
 from runners._native import Dispatcher, Kernel, Launches, Replay, Template
+from runners.kernels.aliasing import may_be_result, refuse_overlap
 from runners.kernels.registry import Registered, Run
-from runners.kernels.screening import interceptor, operands, refuse_unsupported
+from runners.kernels.screening import interceptor, operands, refuse_inference, refuse_unsupported
 from runners.kernels.tensors import described, layout_of, torch_dtype
 from runners.ops import OPS, Op, OperandError
-from runners.ops.layout import Layout, Number, Shape
+from runners.ops.layout import DTYPES, Layout, Number, Shape
 from runners.ops.op import Role
-from runners.ops.overlap import overlap
 from runners.ops.program import Extra, Program
 from runners.ops.rules import strides_over
-from runners.ops.symbols import Tape
+from runners.ops.symbols import Tape, evaluated
 from runners.ops.verify import verify
 
 Work = Template | Launches | Kernel | Callable[[Sequence[Tensor]], None]
@@ -50,6 +51,9 @@ class Recipe(NamedTuple):
     guard: Callable[..., bool]
     """Whether the distinct tensors, and the thread's dispatch keys, are like the first ones."""
     requires_grad: bool
+    inference_only: bool
+    """Whether it writes, and was made in inference mode. To the guard, any tensor in that mode
+    looks like an inference tensor outside it."""
     launch: Work
     extras: list[Tensor | Allocation]
     result: int
@@ -129,10 +133,12 @@ class Kernels:
         with torch._C.DisableTorchFunction():
             device = self._device_of(tensors)
             program = lower(*described(roles, values, symbolic, number))
+            _refuse_huge(program, next(reversed(tensors)))
+            if writes := program.result < len(tensors):
+                refuse_inference(*list(tensors.items())[program.result])
             with torch.cuda.device(device) if device.type == "cuda" else nullcontext():
                 compiled = self._compile(program)
             work, scratch = compiled if isinstance(compiled, Compiled) else (compiled, ())
-            may_be_result = [_may_be_result(program, slot) for slot in range(len(tensors))]
             distinct = {id(tensor): tensor for tensor in tensors.values()}.values()
             free: Any = [[None] * tensor.ndim for tensor in distinct]
             guard = guards.TensorGuards(
@@ -141,11 +147,12 @@ class Kernels:
             return Recipe(
                 guard=guard.check,
                 requires_grad=any(tensor.requires_grad for tensor in distinct),
+                inference_only=writes and torch.is_inference_mode_enabled(),
                 launch=work,
                 extras=[_extra(extra, device) for extra in (*program.extras, *scratch)],
                 result=program.result,
                 returned=program.returned,
-                may_be_result=may_be_result,
+                may_be_result=[may_be_result(program, slot) for slot in range(len(tensors))],
                 check_overlap=partial(_check_overlap, [*tensors], program.result),
                 # Last, when nothing can add a guard any more.
                 replay=Replay(tape.steps),
@@ -192,11 +199,22 @@ def _stored_layout(name: str, tensor: Tensor, is_index: bool) -> Layout:
     if layout.numel and needed > (held := tensor.untyped_storage().nbytes()):
         reason = f"needs {needed} bytes, but its storage was freed or shrunk to {held}; restore it"
         raise OperandError(name, reason)
+    part = tensor.element_size() // (1 + tensor.is_complex())
+    if layout.numel and tensor.data_ptr() % part:
+        raise OperandError(name, f"starts at an address that is no multiple of {part}; clone it")
     # The guard cannot see a flag that PyTorch is told to ignore, as inside `__torch_dispatch__`.
     for key, is_set in (("Conjugate", layout.conj), ("Negative", layout.neg)):
         if is_set and torch._C._dispatch_tls_is_dispatch_key_excluded(key):
             raise OperandError(name, f"is a {key.lower()} view, which is ignored here; resolve it")
     return layout
+
+
+def _refuse_huge(program: Program, name: str) -> None:
+    # By the symbols' values alone: a replay that overflows fails, and so comes here.
+    for layout in evaluated([extra.layout for extra in program.extras], attrgetter("value")):
+        if layout.numel * DTYPES[layout.dtype].size >= 2**63:
+            reason = f"makes a result of {layout.shape}, which no memory holds; check the shapes"
+            raise OperandError(name, reason)
 
 
 def _extra(extra: Extra, device: torch.device) -> Tensor | Allocation:
@@ -223,28 +241,9 @@ def _allocator(device: torch.device) -> Callable[[Shape, Shape, torch.dtype], Te
 
 
 def _check_overlap(names: list[str], result: int, tensors: Sequence[Tensor], slot: int) -> None:
-    """Refuses an argument that a write to the result could clobber."""
     target, other = tensors[result], tensors[slot]
-    if overlap(layout_of(target), layout_of(other), other.data_ptr() - target.data_ptr()):
-        raise OperandError(names[result], f"shares memory with {names[slot]}; clone one of them")
-
-
-def _may_be_result(program: Program, slot: int) -> bool:
-    """Whether the program reads an element of `slot` only to overwrite that very element."""
-    if program.result >= len(program.arguments) or slot == program.result:
-        return False
-    if program.slots[slot].dtype != program.slots[program.result].dtype:
-        return False
-    for position, step in enumerate(program.passes):
-        target = step.target
-        if any(part.slot == slot for part in step.reads[len(step.factors) :]):
-            return False
-        for access in (factor for factor in step.factors if factor.slot == slot):
-            if position or target.slot != program.result or step.is_shared:
-                return False
-            if access.lookups or not access.is_placed_as(target):
-                return False
-    return True
+    distance = other.data_ptr() - target.data_ptr()
+    refuse_overlap((names[result], names[slot]), layout_of(target), layout_of(other), distance)
 
 
 def _addressing(layout: Layout) -> Layout:

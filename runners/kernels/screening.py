@@ -5,6 +5,7 @@ from functools import reduce
 from operator import index, or_
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch._C import DispatchKey, DispatchKeySet
@@ -28,6 +29,8 @@ _INDIFFERENT = reduce(
 """Dispatch keys that ask nothing of us, or that are seen to elsewhere. Any other one, known today
 or not, means that PyTorch must handle the call."""
 
+_NUMBERS = (int, float, complex, torch.SymBool, torch.SymInt, torch.SymFloat)
+
 
 def operands(
     roles: Mapping[str, Role], arguments: Sequence[Any]
@@ -42,7 +45,9 @@ def operands(
             if isinstance(value, list | tuple):
                 return [checked(name, "dim", item) for item in value]
             return None if value is None else checked(name, "dim", value)
-        if role == "operand" and isinstance(value, int | float | complex):
+        if role == "operand" and isinstance(value, np.generic) and not isinstance(value, _NUMBERS):
+            value = value.item()
+        if role == "operand" and isinstance(value, _NUMBERS):
             if isinstance(value, int) and not -(2**63) <= value < 2**63:
                 raise OperandError(name, f"{value} does not fit in 64 bits; pass it as a float")
             return value
@@ -62,7 +67,8 @@ def operands(
         elif isinstance(value, Tensor):
             tensors[name] = value
         elif value is not None or role not in ("out", "item", "offsets", "weights"):
-            raise OperandError(name, f"must be a tensor, not {type(value).__name__}")
+            wanted = "a tensor or a number" if role == "operand" else "a tensor"
+            raise OperandError(name, f"must be {wanted}, not {type(value).__name__}")
         return value
 
     return list(map(checked, roles, roles.values(), arguments)), tensors
@@ -86,6 +92,13 @@ def refuse_unsupported(tensors: Mapping[str, Tensor]) -> None:
                 and forward_ad.unpack_dual(tensor).tangent is not None
             ):
                 raise OperandError(name, "has a tangent, and these kernels carry none; detach() it")
+
+
+def refuse_inference(name: str, target: Tensor) -> None:
+    """As PyTorch does: such a tensor has no version by which autograd could notice a write."""
+    if target.is_inference() and not torch.is_inference_mode_enabled():
+        reason = "was made in inference mode; write to it in that mode, or to a clone"
+        raise OperandError(name, reason)
 
 
 def interceptor(tensors: Mapping[str, Tensor], onlookers: bool = True) -> tuple[str, str] | None:

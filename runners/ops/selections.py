@@ -103,7 +103,8 @@ def _block(input: Layout, given: dict[int, Layout], shape: Shape, at: int, wrap:
 
     lookups = []
     for slot, (axis, index) in enumerate(given.items(), start=1):
-        if 0 not in shape:
+        # As in PyTorch, slices of no elements may be taken from an empty axis, but not by `index`.
+        if 0 not in (shape if wrap else spliced(input.shape, shape)):
             _check_selectable(input, axis)
         strides = spliced((0,) * len(input.shape), strides_over(index, len(shape)))
         lookups.append(Lookup(slot, strides, ((input.shape[axis], input.strides[axis]),), wrap))

@@ -94,7 +94,6 @@ def test_modes_see_the_call(ops, x):
         assert_close((found, conjugated), (expected, z.conj() * z))
 
 
-@pytest.mark.filterwarnings("ignore:There is a performance drop")
 def test_function_transforms(ops, x):
     def into(a):
         return ops.mul(a, a, out=torch.empty_like(a))
@@ -102,9 +101,18 @@ def test_function_transforms(ops, x):
     for transform in (torch.func.functionalize, torch.vmap):
         assert_close(transform(lambda a: ops.mul(a[..., 1:], a[..., 1:]))(x), (x * x)[:, 1:])
         assert_close(transform(into)(x), x * x)
-        index = torch.tensor([0], device=x.device)
-        with pytest.raises(OperandError, match="input: is a wrapped"):
-            transform(lambda a, index=index: ops.index_add_(a, 0, index, a[:1] + 1))(x)
+    index = torch.tensor([0], device=x.device)
+
+    def in_place(a):
+        return ops.index_add_(a, 0, index, a[:1] + 1)
+
+    with pytest.raises(OperandError, match="input: is a wrapped"):
+        torch.func.functionalize(in_place)(x)
+    assert_close(torch.vmap(in_place)(x.clone()), x.index_add(1, index, x[:, :1] + 1))
+    assert_close(torch.vmap(lambda a: ops.index(a, [index]), 1)(x), x[index].t())
+    assert torch.vmap(lambda a: ops.index(a, [index]))(x[:0]).shape == (0, 1)
+    with pytest.raises(OperandError, match="out: has no axis for vmap"):
+        torch.vmap(lambda a: ops.mul(a, a, out=x[0].clone()))(x)
 
 
 @pytest.mark.filterwarnings("ignore:.*torch.jit")
@@ -128,6 +136,17 @@ def test_a_parameter_is_taken_only_while_grad_mode_is_off(ops, x):
             ops.mul(weight, x)
     with torch.no_grad():
         assert_close(ops.mul(weight, x, out=weight).data, expected)
+
+
+def test_an_inference_tensor_is_written_only_in_that_mode(ops, x):
+    ordinary = x.clone()
+    with torch.inference_mode():
+        made = x.clone(), x.clone()
+        # Outside the mode, its own tensors have the dispatch keys that these have inside.
+        ops.mul(x, x, out=ordinary), ops.mul(made[0], made[0], out=made[1])
+    with pytest.raises(OperandError, match="out: was made in inference mode"):
+        ops.mul(made[0], made[0], out=made[1])
+    assert_close(ops.mul(made[0], x, out=ordinary), made[1])
 
 
 def test_tensors_without_memory_of_their_own(ops, x):
@@ -182,6 +201,40 @@ def test_compile_makes_one_graph_for_all_sizes(ops, x):
     compiled = torch.compile(chain, fullgraph=True, dynamic=True, backend="aot_eager")
     with torch._dynamo.config.patch(error_on_recompile=True):
         assert_runs_chain(lambda *a: compiled(ops, *a), x.device, counts=(3, 5, 9))
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
+def test_a_numpy_integer_is_a_dim_under_compile(ops, x):
+    index = torch.tensor([2, 0], device=x.device)
+    compiled = torch.compile(
+        lambda dim: ops.index_select(x, dim, index), fullgraph=True, backend="aot_eager"
+    )
+    for dim in (np.int64(1), np.int64(0)):
+        assert_close(compiled(dim), x.index_select(dim, index))
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
+def test_compile_refuses_overlap_as_a_plain_call_does(ops, x):
+    def compiled(function):
+        return torch.compile(function, fullgraph=True, dynamic=True, backend="aot_eager")
+
+    with pytest.raises(RuntimeError, match="shares memory with lhs"):
+        compiled(lambda a: ops.mul(a[1:], a[1:], out=a[:-1]))(x)
+    expected = x[::2] * x[1::2]
+    assert_close(compiled(lambda a: ops.mul(a[::2], a[1::2], out=a[::2]))(x), expected)
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
+def test_inductor_reads_a_target_before_it_is_written(ops, x):
+    def updated(library, a, index):
+        old, twice = a.clone(), a * 2
+        library.index_add_(a, 0, index, old)
+        return a - old, a - twice
+
+    index, copy = torch.tensor([3, 0, 3, 1], device=x.device), x.clone()
+    # Looking for the processor's vector instructions takes Inductor most of its time.
+    compiled = torch.compile(updated, fullgraph=True, options={"cpp.vec_isa_ok": False})
+    assert_close((compiled(ops, x, index), x), (updated(torch.Tensor, copy, index), copy))
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")

@@ -92,6 +92,8 @@ def test_scalars_and_empty_operands(ops):
     assert ops.mul(torch.ones(0, 3), torch.ones(3)).shape == (0, 3)
     assert ops.index_select(torch.ones(0, 3), 0, none).shape == (0, 3)
     equal(ops.index_add(torch.ones(2, 3), 0, none, torch.ones(0, 3)), torch.ones(2, 3))
+    hollow = ops.index_copy(torch.ones(0, 0), 0, torch.tensor([0]), torch.ones(1, 0))
+    assert hollow.shape == (0, 0)
     with pytest.raises(IndexError, match="empty"):
         ops.index_select(torch.ones(0, 3), 0, torch.tensor([0]))
 
@@ -157,12 +159,14 @@ def test_large_transposes(ops, dtype, width):
 
 def test_errors_name_the_operand(ops):
     x, index = torch.ones(3, 4), torch.tensor([0])
-    ops.mul(x, x)
+    tall = x[:1, :1].expand(1 << 40, 1)
+    ops.mul(x, x), ops.mul(tall[:2], tall[:3].t())
     for message, call in {
         r"rhs: \(3, 5\) does not broadcast with lhs \(3, 4\)": lambda: ops.mul(x, torch.ones(3, 5)),
-        "rhs: dtype f64": lambda: ops.mul(x, x.double()),
+        "source: dtype f64": lambda: ops.index_add(x, 0, index, x[:1].double()),
+        "rhs: makes a result of": lambda: ops.mul(tall, tall.t()),
         "rhs: is on meta": lambda: ops.mul(x, x.to("meta")),
-        "rhs: must be a tensor": lambda: ops.mul(x, 2.0),
+        "rhs: must be a tensor or a number": lambda: ops.mul(x, "2"),
         "rhs: is torch.sparse": lambda: ops.mul(x, x.to_sparse()),
         "lhs: requires grad": lambda: ops.mul(x.clone().requires_grad_(), x),
         "lhs: torch.int8": lambda: ops.mul(x.char(), x.char()),

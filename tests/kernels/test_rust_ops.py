@@ -52,6 +52,18 @@ def test_a_bad_index_raises_and_leaves_the_target(bad, width):
         assert not target.any()
 
 
+@pytest.mark.parametrize("count", [0, -1, 1 << 16])
+def test_a_thread_count_that_cannot_be(count):
+    with pytest.raises(ValueError, match=f"cannot run on {count} threads; give 1 to"):
+        rust_ops.set_num_threads(count)
+
+
+def test_a_misaligned_tensor_is_named():
+    askew = torch.frombuffer(bytearray(64), dtype=torch.float32, offset=1, count=4)
+    with pytest.raises(ValueError, match="rhs: starts at an address that is no multiple of 4"):
+        rust_ops.mul(torch.ones(4), askew)
+
+
 def test_more_layouts_than_the_cache_holds():
     x = torch.arange(1100.0)
     assert all(rust_ops.mul(x[:n], x[:n])[-1] == (n - 1) ** 2 for n in range(1, 1100))

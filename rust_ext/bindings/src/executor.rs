@@ -13,7 +13,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Mutex, OnceLock};
 
-use pyo3::exceptions::PyImportError;
+use pyo3::exceptions::{PyImportError, PyValueError};
 use pyo3::prelude::*;
 use stridebench_kernels::threads::{self, Executor, Spawn};
 
@@ -60,8 +60,15 @@ pub fn install(py: Python) -> PyResult<()> {
 }
 
 #[pyfunction]
-pub fn set_num_threads(n: Option<std::num::NonZeroU16>) {
-    CHOSEN.store(n.map_or(0, |n| n.get().into()), Relaxed);
+pub fn set_num_threads(n: Option<i128>) -> PyResult<()> {
+    if let Some(n) = n.filter(|n| !(1..=u16::MAX.into()).contains(n)) {
+        return Err(PyValueError::new_err(format!(
+            "cannot run on {n} threads; give 1 to {}, or None to follow PyTorch's count",
+            u16::MAX
+        )));
+    }
+    CHOSEN.store(n.unwrap_or(0) as usize, Relaxed);
+    Ok(())
 }
 
 #[pyfunction]

@@ -21,6 +21,7 @@ pub struct Recipe {
     pub replay: Py<Replay>,
     guard: Py<PyAny>,
     requires_grad: bool,
+    inference_only: bool,
     launch: Launch,
     extras: Vec<Extra>,
     result: usize,
@@ -53,6 +54,7 @@ impl Recipe {
     ) -> PyResult<bool> {
         Ok(self.guard.bind(py).call1(call.distinct(py)?)?.is_truthy()?
             && !(self.requires_grad && torch.records_grad())
+            && (!self.inference_only || torch.is_in_inference_mode(py)?)
             && call.are_stored(torch))
     }
 

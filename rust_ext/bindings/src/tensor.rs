@@ -55,6 +55,7 @@ pub struct Torch {
     grad_mode: unsafe extern "C" fn() -> bool,
     function_mode: Py<PyAny>,
     dispatch_modes: Py<PyAny>,
+    inference_mode: Py<PyAny>,
     forward_ad: Py<PyDict>,
     increment_version: Py<PyAny>,
 }
@@ -101,6 +102,7 @@ impl Torch {
             grad_mode,
             function_mode: core.getattr("_is_torch_function_mode_enabled")?.unbind(),
             dispatch_modes: core.getattr("_len_torch_dispatch_stack")?.unbind(),
+            inference_mode: torch.getattr("is_inference_mode_enabled")?.unbind(),
             forward_ad: py.import("torch.autograd.forward_ad")?.dict().unbind(),
             increment_version: core.getattr("_increment_version")?.unbind(),
             parameter: py.import("torch.nn")?.getattr("Parameter")?.unbind(),
@@ -144,6 +146,10 @@ impl Torch {
     pub fn records_grad(&self) -> bool {
         // SAFETY: it reads a flag of this thread.
         unsafe { (self.grad_mode)() }
+    }
+
+    pub fn is_in_inference_mode(&self, py: Python) -> PyResult<bool> {
+        self.inference_mode.bind(py).call0()?.is_truthy()
     }
 
     /// Whether any mode, or forward differentiation, is on. A recipe's guard overlooks these.
