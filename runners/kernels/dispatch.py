@@ -48,12 +48,6 @@ class Recipe(NamedTuple):
     """A compiled program, as the dispatcher keeps it. Its sizes are symbols of one tape."""
 
     replay: Replay
-    guard: Callable[..., bool]
-    """Whether the distinct tensors, and the thread's dispatch keys, are like the first ones."""
-    requires_grad: bool
-    inference_only: bool
-    """Whether it writes, and was made in inference mode. To the guard, any tensor in that mode
-    looks like an inference tensor outside it."""
     launch: Work
     extras: list[Tensor | Allocation]
     result: int
@@ -134,20 +128,12 @@ class Kernels:
             device = self._device_of(tensors)
             program = lower(*described(roles, values, symbolic, number))
             _refuse_huge(program, next(reversed(tensors)))
-            if writes := program.result < len(tensors):
+            if program.result < len(tensors):
                 refuse_inference(*list(tensors.items())[program.result])
             with torch.cuda.device(device) if device.type == "cuda" else nullcontext():
                 compiled = self._compile(program)
             work, scratch = compiled if isinstance(compiled, Compiled) else (compiled, ())
-            distinct = {id(tensor): tensor for tensor in tensors.values()}.values()
-            free: Any = [[None] * tensor.ndim for tensor in distinct]
-            guard = guards.TensorGuards(
-                *distinct, dynamic_dims_sizes=free, dynamic_dims_strides=free
-            )
             return Recipe(
-                guard=guard.check,
-                requires_grad=any(tensor.requires_grad for tensor in distinct),
-                inference_only=writes and torch.is_inference_mode_enabled(),
                 launch=work,
                 extras=[_extra(extra, device) for extra in (*program.extras, *scratch)],
                 result=program.result,
@@ -202,10 +188,6 @@ def _stored_layout(name: str, tensor: Tensor, is_index: bool) -> Layout:
     part = tensor.element_size() // (1 + tensor.is_complex())
     if layout.numel and tensor.data_ptr() % part:
         raise OperandError(name, f"starts at an address that is no multiple of {part}; clone it")
-    # The guard cannot see a flag that PyTorch is told to ignore, as inside `__torch_dispatch__`.
-    for key, is_set in (("Conjugate", layout.conj), ("Negative", layout.neg)):
-        if is_set and torch._C._dispatch_tls_is_dispatch_key_excluded(key):
-            raise OperandError(name, f"is a {key.lower()} view, which is ignored here; resolve it")
     return layout
 
 

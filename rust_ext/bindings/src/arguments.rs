@@ -25,17 +25,17 @@ pub type Key = SmallVec<[i64; 64]>;
 
 #[derive(Default)]
 pub struct Arguments<'py> {
-    /// Everything about them but sizes, strides, addresses, contents and the tensors' flags.
-    pub structure: Key,
+    /// The thread's dispatch keys and all about the arguments but addresses and contents. It ends
+    /// with `sizes`.
+    pub key: Key,
     /// The shape and then the strides of each tensor, and the words of each number.
     pub sizes: Key,
     /// Where those words are in `sizes`.
-    pub words: SmallVec<[usize; 4]>,
+    words: SmallVec<[usize; 4]>,
     pub tensors: SmallVec<[Bound<'py, PyAny>; 8]>,
     pub addresses: SmallVec<[*mut u8; 8]>,
     /// The bytes that each tensor spans, and that one of its elements takes.
     spans: SmallVec<[(usize, usize); 8]>,
-    repeats: bool,
 }
 
 impl<'py> Arguments<'py> {
@@ -47,13 +47,31 @@ impl<'py> Arguments<'py> {
         numbers: &[bool],
         vetted: bool,
     ) -> PyResult<()> {
-        items.iter_borrowed().enumerate().try_for_each(|(at, item)| {
-            if numbers.get(at) == Some(&true) && !torch.is_plain(&item) && !torch.is_tensor(&item) {
-                self.add_number(&item)
+        self.key.extend_from_slice(&torch.state.thread_keys()?);
+        for (item, &may_be_number) in items.iter_borrowed().zip(numbers) {
+            if torch.is_plain(&item) {
+                self.add_tensor(torch, &item)?;
+            } else if may_be_number && !torch.is_tensor(&item) {
+                self.add_number(&item)?;
             } else {
-                self.add(torch, &item, vetted, true)
+                self.add(torch, &item, vetted, true)?;
             }
-        })
+        }
+        self.key.extend_from_slice(&self.sizes);
+        match items.len() == numbers.len() {
+            true => Ok(()),
+            false => Err(PyTypeError::new_err("there are too many arguments, or too few")),
+        }
+    }
+
+    /// The key without its sizes, but for those of 0 or 1. These change a program, so telling them
+    /// apart leaves few recipes to try.
+    pub fn structure(&self) -> Key {
+        let (mut key, first) = (Key::from_slice(&self.key), self.key.len() - self.sizes.len());
+        let sizes = &mut key[first..];
+        sizes.iter_mut().for_each(|size| *size = 2.min(*size));
+        self.words.iter().for_each(|&word| sizes[word] = 0);
+        key
     }
 
     pub fn bytes(&self, slot: usize) -> Range<usize> {
@@ -61,24 +79,13 @@ impl<'py> Arguments<'py> {
         start..start.saturating_add(self.spans[slot].0)
     }
 
-    /// Whether each tensor lies inside its storage, which may have been shrunk or freed.
-    pub fn are_stored(&self, torch: &Torch) -> bool {
-        self.spans.iter().enumerate().all(|(slot, &(span, size))| {
-            span == 0 || torch.holds(&self.tensors[slot], self.bytes(slot), size)
-        })
-    }
-
-    /// Each tensor once, however often it was passed.
-    pub fn distinct(&self, py: Python<'py>) -> PyResult<Bound<'py, PyTuple>> {
-        if !self.repeats {
-            return PyTuple::new(py, &self.tensors);
-        }
-        let firsts = self.tensors.iter().enumerate().filter(|(at, item)| self.first(item) == *at);
-        PyTuple::new(py, firsts.map(|(_, item)| item).collect::<SmallVec<[_; 8]>>())
-    }
-
-    fn first(&self, tensor: &Bound<PyAny>) -> usize {
-        self.tensors.iter().position(|other| other.is(tensor)).unwrap_or(self.tensors.len())
+    /// What the key cannot tell: that autograd wants nothing, and that each tensor lies inside its
+    /// storage, which may have been shrunk or freed.
+    pub fn are_plain(&self, torch: &Torch) -> bool {
+        !torch.state.records(&self.tensors)
+            && self.spans.iter().enumerate().all(|(slot, &(span, size))| {
+                span == 0 || torch.holds(&self.tensors[slot], self.bytes(slot), size)
+            })
     }
 
     fn add(
@@ -91,7 +98,7 @@ impl<'py> Arguments<'py> {
         if torch.is_plain(item) {
             self.add_tensor(torch, item)?;
         } else if item.is_none() {
-            self.structure.push(Tag::None as i64);
+            self.key.push(Tag::None as i64);
         } else if torch.is_tensor(item) {
             if !vetted {
                 return Err(PyTypeError::new_err("cannot take a subclass of Tensor"));
@@ -99,16 +106,16 @@ impl<'py> Arguments<'py> {
             self.add_tensor(torch, item)?;
         } else if let Ok(text) = item.cast::<PyString>() {
             let bytes = text.to_str()?.as_bytes();
-            self.structure.extend([Tag::Text as i64, bytes.len() as i64]);
+            self.key.extend([Tag::Text as i64, bytes.len() as i64]);
             let word = |chunk: &[u8]| chunk.iter().fold(0, |word, &b| word << 8 | i64::from(b));
-            self.structure.extend(bytes.chunks(8).map(word));
+            self.key.extend(bytes.chunks(8).map(word));
         } else if may_nest && (item.is_instance_of::<PyList>() || item.is_instance_of::<PyTuple>())
         {
-            self.structure.extend([Tag::List as i64, item.len()? as i64]);
+            self.key.extend([Tag::List as i64, item.len()? as i64]);
             item.try_iter()?.try_for_each(|inner| self.add(torch, &inner?, vetted, false))?;
         } else {
             let tag = if item.is_instance_of::<PyBool>() { Tag::Bool } else { Tag::Int };
-            self.structure.extend([tag as i64, item.extract()?]);
+            self.key.extend([tag as i64, item.extract()?]);
         }
         Ok(())
     }
@@ -126,7 +133,7 @@ impl<'py> Arguments<'py> {
             self.sizes.extend([complex.real(), complex.imag()].map(bits));
             Tag::Complex
         };
-        self.structure.push(tag as i64);
+        self.key.push(tag as i64);
         self.words.extend(first..self.sizes.len());
         Ok(())
     }
@@ -141,14 +148,12 @@ impl<'py> Arguments<'py> {
                 "a tensor's memory is missing or misaligned; clone it",
             ));
         }
-        let (first, aligned) = (self.first(tensor), address.addr().is_multiple_of(16));
-        self.repeats |= first < self.tensors.len();
-        let tag = Tag::Tensor as i64 | i64::from(aligned) << 7;
-        self.structure.push(tag | (shape.len() as i64) << 8 | (first as i64) << 32);
-        self.structure.push(view.kind());
-        for &size in shape.iter().chain(strides) {
-            self.sizes.push(size);
-        }
+        let aligned = i64::from(address.addr().is_multiple_of(16));
+        self.key.push(Tag::Tensor as i64 | aligned << 7 | (shape.len() as i64) << 8);
+        self.key.push(view.kind());
+        self.key.push(torch.state.keys(tensor));
+        shape.iter().for_each(|&extent| self.sizes.push(extent));
+        strides.iter().for_each(|&stride| self.sizes.push(stride));
         self.tensors.push(tensor.clone());
         self.addresses.push(address);
         self.spans.push((span, view.element_size()));

@@ -1,7 +1,6 @@
 //! From the arguments of a call to work that is ready for their sizes, through two caches.
 
 use std::hash::BuildHasher;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use lru::LruCache;
@@ -11,7 +10,7 @@ use pyo3::types::PyTuple;
 use pyo3::{PyTraverseError, PyVisit};
 use rustc_hash::FxBuildHasher;
 
-use crate::arguments::{Arguments, Key};
+use crate::arguments::Arguments;
 use crate::recipe::{Ready, Recipe};
 use crate::tensor::Torch;
 
@@ -19,9 +18,8 @@ use crate::tensor::Torch;
 const CACHE_ENTRIES: usize = 1024;
 /// Recipes to keep for one structure. A call on new sizes may try them all.
 const RECIPES: usize = 64;
-/// Once as many layouts as the cache holds have been planned, only one in so many is kept. Most
-/// never come again, and dropping an old plan costs about as much as making a small one.
-const KEEP_ONE_IN: usize = 13;
+/// With a bit for each of `CACHE_ENTRIES` layouts, one new layout in 30 is taken for a known one.
+const SIGHTING_BITS: usize = 16 * CACHE_ENTRIES;
 
 /// Drops what was used longest ago. No Python code may run under its lock, as it could switch to
 /// a thread that waits for it. So values are cloned out, and dropped outside.
@@ -48,6 +46,30 @@ impl<V: Clone> Cache<V> {
     }
 }
 
+/// The layouts that were planned lately. A plan is kept only when its layout comes again.
+///
+/// Many never do, and `malloc` cuts a kept plan out of the result that was freed last. The next
+/// result then lies in cold memory, which made calls on new lengths up to three times as slow.
+struct Sightings {
+    bits: [u64; SIGHTING_BITS / 64],
+    count: usize,
+}
+
+impl Sightings {
+    const NONE: Self = Self { bits: [0; SIGHTING_BITS / 64], count: 0 };
+
+    fn has_seen(&mut self, key: &[i64]) -> bool {
+        if self.count == CACHE_ENTRIES {
+            *self = Self::NONE;
+        }
+        let at = FxBuildHasher.hash_one(key) as usize % SIGHTING_BITS;
+        let (word, bit) = (&mut self.bits[at / 64], 1 << (at % 64));
+        let seen = std::mem::replace(word, *word | bit) & bit != 0;
+        self.count += usize::from(!seen);
+        seen
+    }
+}
+
 #[pyclass(frozen, module = "runners._native")]
 pub struct Dispatcher {
     screen: Py<PyAny>,
@@ -55,7 +77,7 @@ pub struct Dispatcher {
     /// For each argument, whether it may be a number that is data.
     numbers: Vec<bool>,
     by_layout: Cache<Arc<Ready>>,
-    planned: AtomicUsize,
+    sightings: Mutex<Sightings>,
     /// The newest recipe is first.
     by_structure: Cache<Arc<[Arc<Recipe>]>>,
 }
@@ -72,7 +94,14 @@ impl Dispatcher {
         // Now, because a call may come under a mode that would fake the tensor which this makes.
         Torch::get(py)?;
         let (by_layout, by_structure) = (Cache::new(), Cache::new());
-        Ok(Self { screen, prepare, numbers, by_layout, planned: AtomicUsize::new(0), by_structure })
+        Ok(Self {
+            screen,
+            prepare,
+            numbers,
+            by_layout,
+            sightings: Mutex::new(Sightings::NONE),
+            by_structure,
+        })
     }
 
     /// Takes its arguments as one tuple, which is the quickest call that the stable ABI has.
@@ -81,9 +110,9 @@ impl Dispatcher {
         let (torch, mut call) = (Torch::get(py)?, Arguments::default());
         if !torch.is_watching(py)?
             && call.read(torch, arguments, &self.numbers, false).is_ok()
-            && let Some(ready) = self.find(py, torch, &call)?
+            && let Some(result) = self.run_known(py, torch, &mut call)?
         {
-            return ready.run(py, torch, &mut call);
+            return Ok(result);
         }
         self.run_anew(torch, arguments)
     }
@@ -109,61 +138,46 @@ impl Dispatcher {
         }
         let read = call.read(torch, arguments, &self.numbers, true);
         if read.is_ok()
-            && let Some(ready) = self.find(py, torch, &call)?
+            && let Some(result) = self.run_known(py, torch, &mut call)?
         {
-            return ready.run(py, torch, &mut call);
+            return Ok(result);
         }
         // `prepare` knows the operands' names, so its refusal is the clearer one.
         let recipe = Arc::new(self.prepare.bind(py).call1(arguments)?.extract::<Recipe>()?);
         read?;
-        let key = structure_key(&call);
+        let key = call.structure();
         let others = self.by_structure.get(&key).unwrap_or_default();
         let recipes = [recipe].into_iter().chain(others.iter().cloned());
         self.by_structure.put(&key, recipes.take(RECIPES).collect());
-        let ready = self.find(py, torch, &call)?;
-        let ready =
-            ready.ok_or_else(|| PyRuntimeError::new_err("a tensor changed during the call"));
-        ready?.run(py, torch, &mut call)
+        let result = self.run_known(py, torch, &mut call)?;
+        result.ok_or_else(|| PyRuntimeError::new_err("a tensor changed during the call"))
     }
 
-    fn find<'py>(
+    /// Runs a call that some recipe fits.
+    fn run_known<'py>(
         &self,
         py: Python<'py>,
         torch: &Torch,
-        call: &Arguments<'py>,
-    ) -> PyResult<Option<Arc<Ready>>> {
-        let mut key = Key::from_slice(&call.structure);
-        key.extend_from_slice(&call.sizes);
-        if let Some(ready) = self.by_layout.get(&key)
-            && ready.recipe.admits(py, torch, call)?
-        {
-            return Ok(Some(ready));
+        call: &mut Arguments<'py>,
+    ) -> PyResult<Option<Bound<'py, PyAny>>> {
+        if !call.are_plain(torch) {
+            return Ok(None);
         }
-        for recipe in self.by_structure.get(&structure_key(call)).iter().flat_map(|all| all.iter())
-        {
-            if let Some(results) = recipe.replay.get().run(&call.sizes)
-                && recipe.admits(py, torch, call)?
-            {
-                let ready = Arc::new(Ready::new(py, recipe.clone(), results)?);
-                let planned = self.planned.fetch_add(1, Relaxed);
-                // By a hash of the count, or a loop's period could leave some layout out for good.
-                let drawn = (FxBuildHasher.hash_one(planned) as usize).is_multiple_of(KEEP_ONE_IN);
-                if planned < CACHE_ENTRIES || drawn {
-                    self.by_layout.put(&key, ready.clone());
+        if let Some(ready) = self.by_layout.get(&call.key) {
+            return ready.run(py, torch, call).map(Some);
+        }
+        let recipes = self.by_structure.get(&call.structure());
+        for recipe in recipes.iter().flat_map(|all| all.iter()) {
+            if let Some(results) = recipe.replay.get().run(&call.sizes) {
+                let ready = Ready::new(py, recipe.clone(), results)?;
+                if !self.sightings.lock().expect("it never panics").has_seen(&call.key) {
+                    return ready.run(py, torch, call).map(Some);
                 }
-                return Ok(Some(ready));
+                let ready = Arc::new(ready);
+                self.by_layout.put(&call.key, ready.clone());
+                return ready.run(py, torch, call).map(Some);
             }
         }
         Ok(None)
     }
-}
-
-/// Sizes and strides of 0 or 1 change a program, so telling them apart leaves few recipes to try.
-fn structure_key(call: &Arguments) -> Key {
-    let mut key = Key::from_slice(&call.structure);
-    key.extend(call.sizes.iter().map(|&size| size.min(2)));
-    for &word in &call.words {
-        key[call.structure.len() + word] = 0;
-    }
-    key
 }

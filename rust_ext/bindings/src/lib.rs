@@ -9,6 +9,7 @@ mod library;
 mod native;
 mod peer;
 mod recipe;
+mod state;
 mod stream;
 mod tape;
 mod tensor;

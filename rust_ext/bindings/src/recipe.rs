@@ -19,9 +19,6 @@ const HUGE_FROM: usize = 4 << 20;
 #[derive(FromPyObject)]
 pub struct Recipe {
     pub replay: Py<Replay>,
-    guard: Py<PyAny>,
-    requires_grad: bool,
-    inference_only: bool,
     launch: Launch,
     extras: Vec<Extra>,
     result: usize,
@@ -45,19 +42,6 @@ enum Extra {
 }
 
 impl Recipe {
-    /// Whether the tensors, and the state of this thread, are like those that it was made for.
-    pub fn admits<'py>(
-        &self,
-        py: Python<'py>,
-        torch: &Torch,
-        call: &Arguments<'py>,
-    ) -> PyResult<bool> {
-        Ok(self.guard.bind(py).call1(call.distinct(py)?)?.is_truthy()?
-            && !(self.requires_grad && torch.records_grad())
-            && (!self.inference_only || torch.is_in_inference_mode(py)?)
-            && call.are_stored(torch))
-    }
-
     fn check_overlaps<'py>(&self, py: Python<'py>, call: &Arguments<'py>) -> PyResult<()> {
         let target = call.bytes(self.result);
         for slot in (0..call.tensors.len()).filter(|&slot| slot != self.result) {
@@ -73,7 +57,7 @@ impl Recipe {
 
 /// A recipe, worked out for one set of sizes.
 pub struct Ready {
-    pub recipe: Arc<Recipe>,
+    recipe: Arc<Recipe>,
     results: Vec<i64>,
     /// What a `Template` came to.
     kernel: Option<Kernel>,
@@ -101,7 +85,7 @@ impl Ready {
         Ok(Self { recipe, results, kernel, allocations })
     }
 
-    /// `call` has the sizes that this was made for, and the recipe admits it.
+    /// `call` has the key that this was made for, and is plain.
     pub fn run<'py>(
         &self,
         py: Python<'py>,
@@ -111,7 +95,7 @@ impl Ready {
         let recipe = &*self.recipe;
         if let Some(written) = call.tensors.get(recipe.result) {
             recipe.check_overlaps(py, call)?;
-            torch.mark_written(written)?;
+            torch.state.mark_written(written);
         }
         let mut allocations = self.allocations.iter();
         for extra in &recipe.extras {

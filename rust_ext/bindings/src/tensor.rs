@@ -7,10 +7,11 @@ use std::slice;
 use pyo3::exceptions::PyImportError;
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
-use pyo3::types::{PyCapsule, PyDict, PyTuple, PyType};
+use pyo3::types::{PyCapsule, PyDict, PyType};
 use pyo3::{ffi, intern};
 
 use crate::library::Library;
+use crate::state::State;
 
 const COMPLEX_CODE: u8 = 5;
 pub const CPU: i32 = 1;
@@ -52,16 +53,14 @@ pub struct Torch {
     current_stream: CurrentStream,
     storage_bytes: Getter,
     storage_offset: Getter,
-    grad_mode: unsafe extern "C" fn() -> bool,
     function_mode: Py<PyAny>,
     dispatch_modes: Py<PyAny>,
-    inference_mode: Py<PyAny>,
     forward_ad: Py<PyDict>,
-    increment_version: Py<PyAny>,
+    pub state: State,
 }
 
 /// The `at::Tensor` in a tensor object, which comes straight after Python's header.
-fn handle(tensor: &Bound<PyAny>) -> *const usize {
+pub fn handle(tensor: &Bound<PyAny>) -> *const usize {
     tensor.as_ptr().wrapping_add(1).cast()
 }
 
@@ -87,11 +86,10 @@ impl Torch {
         }
         let library = Library::loaded(c"libtorch_cpu.so")?;
         // SAFETY: the fields have the types that PyTorch's shim.h gives these functions.
-        let (storage_bytes, storage_offset, grad_mode) = unsafe {
+        let (storage_bytes, storage_offset) = unsafe {
             (
                 library.function(c"aoti_torch_get_storage_size")?,
                 library.function(c"aoti_torch_get_storage_offset")?,
-                library.function(c"aoti_torch_grad_mode_is_enabled")?,
             )
         };
         Ok(Self {
@@ -99,12 +97,10 @@ impl Torch {
             current_stream: table.current_stream,
             storage_bytes,
             storage_offset,
-            grad_mode,
             function_mode: core.getattr("_is_torch_function_mode_enabled")?.unbind(),
             dispatch_modes: core.getattr("_len_torch_dispatch_stack")?.unbind(),
-            inference_mode: torch.getattr("is_inference_mode_enabled")?.unbind(),
             forward_ad: py.import("torch.autograd.forward_ad")?.dict().unbind(),
-            increment_version: core.getattr("_increment_version")?.unbind(),
+            state: State::find(py)?,
             parameter: py.import("torch.nn")?.getattr("Parameter")?.unbind(),
             tensor: tensor.unbind(),
         })
@@ -143,16 +139,7 @@ impl Torch {
         status == 0 && before < bytes.start && before.saturating_add(bytes.len()) <= held as usize
     }
 
-    pub fn records_grad(&self) -> bool {
-        // SAFETY: it reads a flag of this thread.
-        unsafe { (self.grad_mode)() }
-    }
-
-    pub fn is_in_inference_mode(&self, py: Python) -> PyResult<bool> {
-        self.inference_mode.bind(py).call0()?.is_truthy()
-    }
-
-    /// Whether any mode, or forward differentiation, is on. A recipe's guard overlooks these.
+    /// Whether any mode, or forward differentiation, is on. Dispatch keys do not tell them apart.
     pub fn is_watching(&self, py: Python) -> PyResult<bool> {
         let level = self.forward_ad.bind(py).get_item(intern!(py, "_current_level"))?;
         Ok(level.map_or(Ok(0), |level| level.extract::<i64>())? >= 0
@@ -167,21 +154,6 @@ impl Torch {
         match unsafe { (self.current_stream)(CUDA, device, &mut stream) } {
             0 => Ok(stream.expose_provenance()),
             _ => Err(PyErr::fetch(py)),
-        }
-    }
-
-    /// Tells autograd of a write, so that it refuses to differentiate through the old values.
-    pub fn mark_written(&self, tensor: &Bound<PyAny>) -> PyResult<()> {
-        let (py, tensors) = (tensor.py(), PyTuple::new(tensor.py(), [tensor])?);
-        // SAFETY: a call on live objects. Unlike `call1` under abi3, it makes no tuple of its own.
-        unsafe {
-            let end = std::ptr::null_mut::<ffi::PyObject>();
-            let result = ffi::PyObject_CallFunctionObjArgs(
-                self.increment_version.as_ptr(),
-                tensors.as_ptr(),
-                end,
-            );
-            Bound::from_owned_ptr_or_err(py, result).map(drop)
         }
     }
 }
