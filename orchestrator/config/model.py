@@ -136,7 +136,7 @@ class CaseSpec(_OpArguments):  # type: ignore[misc]
         default=None, description="A mapping is a product; a list of mappings is those rows."
     )
     allocate: Flag | None = Field(default=None, description="Default: the setting.")
-    calls: Positive = Field(default=1, description="How often your program makes this call.")
+    calls: Positive | None = Field(default=None, description="How often your program makes it.")
     fn: Filled | None = Field(default=None, description="A region's file.py:name or module:name.")
     args: Annotated[list[OperandField], Field(min_length=1)] | None = None
 

@@ -13,6 +13,7 @@ from orchestrator.report.contrast import Contrast, Table, between_settings
 from orchestrator.report.headline import headlines
 from orchestrator.report.palette import palette
 from orchestrator.report.problems import cell_count, problems
+from orchestrator.report.savings import programs
 from orchestrator.report.sweep_charts import scaling_charts, size_charts
 from orchestrator.report.table import table_data
 from orchestrator.results import Run
@@ -42,6 +43,7 @@ def render(run: Run, comparison: Contrast | None) -> str:
             machines=machines,
             looks=looks,
             problems=problems(run, cells),
+            programs=programs(cells),
             headlines=headlines(cells),
             contrast=contrast,
             backends=backends_table(run),
@@ -87,6 +89,7 @@ def _environment() -> Environment:
         significant=units.significant,
         percent=units.percent,
         size=units.size,
+        duration=units.duration,
         counted=units.counted,
         cell_count=cell_count,
         command=shlex.join,

@@ -13,16 +13,20 @@ from orchestrator.report.cells import labelled
 from orchestrator.report.contrast import Table
 from orchestrator.report.headline import Headline, Standing, headlines
 from orchestrator.report.problems import Problem, cell_count, problems
-from orchestrator.report.units import ABSENT, counted, percent, ratio
+from orchestrator.report.savings import Program, programs
+from orchestrator.report.units import ABSENT, counted, duration, percent, ratio
 from orchestrator.results import Run
 
-# Causes of failure listed, so that the summary fits a screen. The report has the rest.
+# Causes of failure and cases listed, so that the summary fits a screen. The report has the rest.
 MOST_CAUSES = 8
+MOST_COSTS = 8
 VERDICTS = ("faster", "same", "slower", "inconclusive")
 
 
 def print_summary(run: Run) -> None:
     cells = labelled(run)
+    for program in programs(cells):
+        _print_program(program)
     for headline in headlines(cells):
         print_table(_standings(headline))
     found = problems(run, cells)
@@ -56,6 +60,38 @@ def _plain(text: str, style: str = "") -> Text:
     encoding = sys.stdout.encoding or "utf-8"
     text = text.encode(encoding, "replace").decode(encoding)
     return Text(re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]", " ", text), style)
+
+
+def _print_program(program: Program) -> None:
+    def part(ms: float) -> str:
+        return f"{duration(ms)} ({percent(program.share(ms))})"
+
+    costs = []
+    for cost in program.costs[:MOST_COSTS]:
+        before, after = cost.times[program.baseline], cost.times[cost.fastest]
+        saved = f"{duration(before - after)} ({cost.fastest})" if after < before else ABSENT
+        above = duration(None if cost.limit is None else cost.above_limit(after))
+        costs.append((cost.case, f"{cost.calls:,}", part(before), saved, above))
+    if rest := program.costs[MOST_COSTS:]:
+        calls, ms = sum(c.calls for c in rest), sum(c.times[program.baseline] for c in rest)
+        costs.append((counted(len(rest), "more case"), f"{calls:,}", part(ms), "", ""))
+    header = ("case", "calls", f"in {program.baseline}", "fastest saves", "above the limit")
+    print_table(Table(f"Where the program's time goes: {program.panel}", header, costs))
+    totals = [
+        (
+            total.backend,
+            f"{total.cases} of {len(program.costs)}",
+            duration(total.ms),
+            "baseline" if total.backend == program.baseline else part(total.saved),
+            duration(total.above_limit),
+        )
+        for total in program.totals
+    ]
+    header = ("backend", "cases", "takes", "saves", "above the limit")
+    print_table(Table("What each backend would save", header, totals))
+    if program.uncounted:
+        names = ", ".join(program.uncounted)
+        print_line(f"Not counted, since {program.baseline} has no time for them: {names}", "yellow")
 
 
 def _standings(headline: Headline) -> Table:

@@ -21,6 +21,13 @@ def percent(value: float | None) -> str:
     return ABSENT if value is None else f"{value:.0f}%"
 
 
+def duration(ms: float | None) -> str:
+    if not ms:
+        return ABSENT if ms is None else "0"
+    scale, unit = (1e-3, "s") if abs(ms) >= 999.5 else (1, "ms") if abs(ms) >= 0.1 else (1e3, "us")
+    return f"{significant(ms * scale)} {unit}"
+
+
 def size(count: float | None) -> str:
     if count is None:
         return ABSENT

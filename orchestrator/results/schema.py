@@ -51,6 +51,7 @@ RESULTS = pl.Schema(
         "temp_bytes": pl.Int64,
         "temp_bytes_no_reuse": pl.Int64,
         "run": pl.String,
+        "calls": pl.Int64,
     }
 )
 

@@ -25,7 +25,7 @@ def assemble(suite: Suite, journal: Journal, command: list[str], started: str) -
     for case, key, record in journal.records():
         label, names = record["machine"], {"benchmark": case.name, "dtype": case.dtype}
         shared = names | _columns(case) | {"suite": suite.name, "case_key": key, "machine": label}
-        rows += [row | shared for row in record["rows"]]
+        rows += [row | shared | {"calls": case.calls} for row in record["rows"]]
         samples += [cell | names for cell in record["samples"]]
         machines[label] = record["description"]
         libraries |= record["versions"]

@@ -47,5 +47,5 @@ class Case:
     op has one. A region has `fn` (`/absolute/file.py:name` or `module:name`) and `args`."""
     allocate: bool = False
     """Whether the timed call gets no `out`, and makes its results from the system's allocator."""
-    calls: int = 1
+    calls: int | None = None
     """How often the user's program makes this call."""

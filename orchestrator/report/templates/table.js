@@ -61,6 +61,7 @@ const facts = [
   ["flags", "flags"],
   ["op", "op"],
   ["shape", "shape"],
+  ["calls", "calls"],
   ["operands", "operands"],
   ["must move", "bytes", bytes],
   ["naive count", "naive_bytes", bytes],
