@@ -19,25 +19,28 @@ NULLS = ("", "~", "null", "Null", "NULL")
 STANDARD_TAG = re.compile(r"!|tag:yaml\.org,2002:(str|int|float|bool|seq|map)")
 
 
-def read(path: Path, problems: Problems) -> tuple[dict[str, Any], Location] | None:
+def read(
+    path: Path, problems: Problems, content: bytes | None = None
+) -> tuple[dict[str, Any], Location] | None:
     """The file's top-level mapping and its location, or None if a problem stops the reading."""
-    location = Location(str(path))
+    location, has_lines = Location(str(path)), content is None
     try:
-        with path.open("rb") as file:
-            content = file.read(limits.FILE_BYTES + 1)
+        if content is None:
+            with path.open("rb") as file:
+                content = file.read(limits.FILE_BYTES + 1)
         if len(content) > limits.FILE_BYTES:
             message = f"is over the limit of {limits.FILE_BYTES >> 20} MB; use `params` for sweeps"
         else:
             builder = _Builder(content, str(path), problems)
             if isinstance(data := builder.document(), dict):
-                return data, builder.root
+                return data, builder.root if has_lines else location
             message = "expected a mapping with a `cases:` list"
     except OSError as error:
         message = f"cannot be read: {error.strerror}"
     except yaml.reader.ReaderError as error:
         message = f"is not text ({error.reason} at byte {error.position}); save it as UTF-8"
     except yaml.MarkedYAMLError as error:
-        location, message = _syntax_problem(error, content, str(path))
+        location, message = _syntax_problem(error, content or b"", str(path))
     problems.add(location, message)
     return None
 

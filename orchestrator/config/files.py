@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from orchestrator.config import document, limits
 from orchestrator.config.model import FileSpec
@@ -26,14 +27,18 @@ class File:
     """These four are the file's own, or else those of the file that includes it."""
 
 
-def read_all(path: Path, problems: Problems) -> list[File]:
-    """Every file once, each after those that it includes. Empty if `path` is unreadable."""
+def read_all(path: Path, problems: Problems, content: bytes | None = None) -> list[File]:
+    """Every file once, each after those that it includes. Empty if `path` is unreadable.
+
+    `content`, if given, stands in for that of `path`.
+    """
     files: list[File] = []
     seen = {path.resolve()}
 
     def visit(path: Path, parents: tuple[File, ...]) -> None:
-        if (file := _read(path, parents[-1] if parents else None, problems)) is None:
+        if (found := document.read(path, problems, None if parents else content)) is None:
             return
+        file = _file(path, *found, parents[-1] if parents else None, problems)
         chain = (*parents, file)
         for position, name in enumerate(file.spec.include):
             with problems.catching(file.location.at("include", position)):
@@ -51,10 +56,9 @@ def read_all(path: Path, problems: Problems) -> list[File]:
     return files
 
 
-def _read(path: Path, parent: File | None, problems: Problems) -> File | None:
-    if (found := document.read(path, problems)) is None:
-        return None
-    data, location = found
+def _file(
+    path: Path, data: dict[str, Any], location: Location, parent: File | None, problems: Problems
+) -> File:
     spec, refused = salvage(FileSpec, data, location, problems)
     dtypes, seed = (parent.dtypes, parent.seed) if parent else (DEFAULT_DTYPES, 0)
     size = spec.size or (parent.size if parent else None)

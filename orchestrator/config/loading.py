@@ -1,9 +1,10 @@
 """From a config's name and the command line's options to a `Suite`."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from orchestrator.config import backends, limits
+from orchestrator.config import backends, limits, mapping
 from orchestrator.config.entries import Entry, expand, read_entry
 from orchestrator.config.files import File, read_all
 from orchestrator.config.overrides import Options, Overrides, parse
@@ -16,15 +17,20 @@ SWEEP_STEPS = 9
 """What `threads: sweep` counts as against the limit on cells: 1, 2, 4 ... 256."""
 
 
-def load_suite(config: str | Path, overrides: Overrides | None = None) -> Suite:
-    """`config` is a path or a shipped suite's name. Raises `ConfigError` with every problem."""
-    try:
-        path = find_config(str(config), Path())
-    except Invalid as invalid:
-        raise ConfigError(f"{config}: {invalid}") from None
-    problems = Problems()
+def load_suite(config: str | Path | Mapping[str, Any], overrides: Overrides | None = None) -> Suite:
+    """Of a path, a shipped suite's name or a mapping. Raises `ConfigError` with every problem."""
+    problems, content = Problems(), None
+    if isinstance(config, Mapping):
+        path, content, config = mapping.PATH, mapping.as_yaml(config, problems), ""
+        if problems:
+            raise problems.error()
+    else:
+        try:
+            path = find_config(str(config), Path())
+        except Invalid as invalid:
+            raise ConfigError(f"{config}: {invalid}") from None
     options = parse(overrides or Overrides(), problems)
-    files = read_all(path, problems)
+    files = read_all(path, problems, content)
     if not files:
         raise problems.error()
     main = files[-1]

@@ -36,7 +36,7 @@ class Backend:
 class Suite:
     name: str
     source: str
-    """The config as the user named it: a path, or a shipped suite."""
+    """The config as the user named it: a path or a shipped suite. Empty for a mapping."""
     backends: tuple[Backend, ...]
     baseline: str
     devices: tuple[Device, ...] | None

@@ -13,14 +13,14 @@ from orchestrator.running.journal import Journal
 from runners.worker.case import Case
 
 
-def measure_cases(suite: Suite, cases: Sequence[Case], directory: Path) -> None:
+def measure_cases(suite: Suite, cases: Sequence[Case], directory: Path, timed: bool = True) -> None:
     """Journals each of `cases` that is missing. Several hosts may share a run's directory."""
     journal = Journal(directory, suite)
     if not (cases := journal.missing(cases)):
         return
     cases.sort(key=lambda case: case.allocate)  # each change of it costs new workers
     machine = Machine.here()
-    with CaseProgress(cases) as progress, Workers(suite, machine, timed=True) as workers:
+    with CaseProgress(cases) as progress, Workers(suite, machine, timed) as workers:
         extension = workers.referee.loaded
         assert extension is not None
         label, description = machine.label, machine.describe() | {"simd": extension.simd}

@@ -1,7 +1,10 @@
-"""The outcome of `orchestrate check`, as text."""
+"""Checking without timing: as text for the command, and as a run for Python."""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable
+from datetime import UTC, datetime
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from orchestrator.building import built
 from orchestrator.config.suite import Suite
@@ -9,10 +12,24 @@ from orchestrator.machine import Machine
 from orchestrator.measuring.progress import CaseProgress
 from orchestrator.measuring.stages import run_case
 from orchestrator.measuring.workers import Workers
+from orchestrator.results import Run
 from orchestrator.results.schema import FAILED, STATUSES
+from orchestrator.running.assembling import assemble
+from orchestrator.running.cases import measure_cases
+from orchestrator.running.journal import Journal
+from orchestrator.streams import steady_streams
 
 NAMED = 3
 """Cases listed by name after a remark that many share."""
+
+
+@steady_streams()
+def checked_run(suite: Suite, command: list[str]) -> Run:
+    """A run with no times, and no directory."""
+    suite, started = built(suite), datetime.now(UTC).isoformat(timespec="seconds")
+    with TemporaryDirectory() as directory:
+        measure_cases(suite, suite.cases, Path(directory), timed=False)
+        return assemble(suite, Journal(directory, suite), command, started)
 
 
 def check_suite(suite: Suite, say: Callable[[str], None]) -> bool:
