@@ -200,6 +200,27 @@ def compare(
     raise typer.Exit(FAILURE if comparison.failed else 0)
 
 
+@app.command(context_settings={"ignore_unknown_options": True, "help_option_names": ["--help"]})
+def capture(
+    source: Annotated[
+        Path, Argument(metavar="SOURCE", help="A script, a profiler trace or an operator log.")
+    ],
+    arguments: Annotated[
+        list[str] | None, Argument(metavar="[ARGS]...", help="The script's. After --, all are.")
+    ] = None,
+    output: Annotated[Path, Option(metavar="FILE", help="The config.")] = Path("model.yaml"),
+) -> None:
+    """Write a config of the memory-bound calls that a program makes."""
+    from orchestrator.capturing import CaptureError, ScriptFailed, capture_source
+
+    try:
+        with _refusing(CaptureError):
+            echo("\n".join(capture_source(source, arguments or [], output)))
+    except ScriptFailed as failure:
+        echo(f"{failure} Nothing was written.", err=True)
+        raise typer.Exit(FAILURE) from None
+
+
 @app.command()
 def init(
     language: Annotated[Language, Argument(help="What the backend is written in.")],

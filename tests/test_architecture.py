@@ -34,6 +34,7 @@ def imports(node):
         ("runners/ops", r"torch|triton|orchestrator|runners\.(?!ops\b)"),
         ("runners/kernels", r"orchestrator|runners\.(?!(ops|kernels|_native)\b)"),
         ("runners/worker", r"orchestrator|polars|seaborn"),
+        ("runners/capture", r"orchestrator|runners\.worker"),
         ("orchestrator", r"torch|triton|runners\.(kernels|_native|rust_ops|triton_ops)"),
     ],
 )

@@ -231,7 +231,14 @@ def index_add(
 ) -> "Tensor": ...
 
 
-@entry("write", writes.leading, "leading", _if_accumulate, aten="index_fill_", precise=True)
+@entry(
+    "write",
+    writes.leading,
+    "leading",
+    _if_accumulate,
+    aten="index_fill_ _index_put_impl_",
+    precise=True,
+)
 def index_put_(
     input: Input, indices: Indices, source: Source, accumulate: Flag = False
 ) -> "Tensor": ...
