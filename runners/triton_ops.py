@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 from runners.kernels.dispatch import Kernels
 from runners.kernels.triton.launch import compile_program
-from runners.kernels.triton.plan import INTERPRETED
+from runners.kernels.triton.parameters import INTERPRETED
 
 if TYPE_CHECKING:
     from runners.ops.table import *  # noqa: F403

@@ -13,10 +13,13 @@ from unittest.mock import patch
 import torch
 
 from runners.kernels.tensors import layout_of, torch_dtype
-from runners.kernels.triton import tiling, widening
+from runners.kernels.triton import row_tiling, splitting, tiling, widening
 from runners.ops import OPS
 from runners.ops.layout import Layout
 from runners.ops.program import Access, Lookup, Pass, Program
+from runners.ops.reversal import on_forward_slots
+from tests.kernels import oracle
+from tests.triton_ops import fused
 
 
 class Scenario(NamedTuple):
@@ -114,6 +117,79 @@ def _call(op, build):
     return lambda dtype: from_op(op, *build(partial(values, dtype)))
 
 
+def by_oracle(program, tensors):
+    copies = [moved(tensor, "cpu", copy=True) for tensor in tensors]
+    return Scenario(program, tensors, oracle.KERNELS.bind(program)(*copies))
+
+
+def _fused(build):
+    return lambda dtype: by_oracle(*build(partial(values, dtype)))
+
+
+def _lowered(op, build):
+    def make(dtype):
+        arguments = build(partial(values, dtype))
+        tensors = [x for x in arguments if isinstance(x, torch.Tensor)]
+        layouts = (layout_of(x) if isinstance(x, torch.Tensor) else x for x in arguments)
+        return by_oracle(OPS[op].lower(*layouts), tensors)
+
+    return make
+
+
+def _reduced(op, shape, dims):
+    def build(v):
+        input = torch.tensor([1, -1, 1j, -1j])[_index(4, *shape)] if op == "prod" else v(*shape)
+        if op in ("amax", "amin") and input.is_floating_point():
+            input.view(-1)[7] = float("nan")
+        kept = [n for axis, n in enumerate(shape) if axis not in dims]
+        exact = op == "sum" and not (input.is_floating_point() or input.is_complex())
+        return input, dims, False, torch.empty(kept, dtype=torch.int64 if exact else input.dtype)
+
+    return _lowered(op, build)
+
+
+def _bags(mode, width, starts=None, weighted=False):
+    def build(v):
+        index = _index(30, 6, 9) if starts is None else _index(30, 100)
+        offsets = starts and torch.tensor(starts, dtype=torch.int32)
+        out = v(len(starts or index), width)
+        return v(30, width), index, offsets, mode, v(*index.shape) if weighted else None, out
+
+    return _lowered("embedding_bag", build)
+
+
+def _messages(combine, rows=9):
+    def build(v):
+        edges = _index(30, 50, 1), v(50, 1).float(), _index(9, 50, 1)
+        return fused.messages(v(30, 24), *edges, v(rows, 24), combine)
+
+    return _fused(build)
+
+
+def every_function(dtype):
+    x = torch.randn(40, dtype=torch_dtype(dtype))
+    f, names = fused.Fused(40), ["exp", "tanh", "sigmoid", "silu", "conj", "neg"]
+    value = own = f.read(x)
+    if x.is_complex():
+        names += ["sqrt", "rsqrt"]
+    else:
+        names += ["erf", "gelu", "sqrt", "rsqrt", "log"]
+        own = f.apply("abs", own)
+    for name in [*names, "abs"]:
+        value = f.apply("add", value, f.cast(f.apply(name, own), f.dtype(own)))
+    divisor = f.number(3 - 4j if x.is_complex() else 7, f.dtype(own))
+    return by_oracle(*f.into(torch.empty_like(x), f.apply("div", value, divisor)))
+
+
+def backward_table(dtype):
+    """A sum into a table whose rows are in reverse."""
+    table, index, source = values(dtype, 9, 24), _index(9, 30), values(dtype, 30, 24)
+    backward = layout_of(table)._replace(strides=(-24, 1))
+    program = OPS["index_add_"].lower(backward, 0, layout_of(index), layout_of(source))
+    expected = table.index_add(0, 8 - index, source)
+    return Scenario(on_forward_slots(program), [table, index, source], expected)
+
+
 def _index(high, *shape):
     return torch.randint(high, shape)
 
@@ -189,6 +265,34 @@ _BUILDERS: dict[str, tuple[Callable, tuple[str, ...]]] = {
     "amax": (partial(reduction, reduce="amax"), ("f16", "f32", "f64", "i32")),
     "amin": (partial(reduction, reduce="amin"), ("bf16", "f32", "f64", "i64")),
     "mean": (partial(reduction, reduce="mean"), ("f16", "f32", "c128", "i32")),
+    "backward_table": (backward_table, ("f16",)),
+    "functions": (every_function, ("f32", "f64", "c64")),
+    "flip": (_fused(lambda v: fused.flip(v(5, 64), 1, v(5, 64))), ("f16", "u8")),
+    "cat": (_fused(lambda v: fused.cat([v(40, 3), v(40, 5)], 1, v(40, 8))), ("bool",)),
+    "rope": (_fused(lambda v: fused.rope(v(3, 5, 32), v(5, 32), v(5, 32), v(3, 5, 32))), ("f16",)),
+    "messages": (_messages("add"), ("f16",)),
+    "turns_of_messages": (_messages("add", rows=40), ("f16",)),
+    "largest_message": (_messages("max"), ("f32",)),
+    "sum_of_triples": (_reduced("sum", (700, 3), [1]), ("f32",)),
+    "sum_of_all": (_reduced("sum", (30_001,), [0]), ("bool",)),
+    "amax_of_columns": (_reduced("amax", (700, 72), [0]), ("f32",)),
+    "many_columns": (_reduced("amin", (5, 19, 64), [1]), ("i32",)),
+    "prod_of_rows": (_reduced("prod", (9, 49), [1]), ("c64",)),
+    "mean_of_images": (_reduced("mean", (40, 6, 49), [0, 2]), ("f16",)),
+    "small_mean_of_images": (_reduced("mean", (40, 6, 49), [0, 2]), ("f64",)),
+    "rms_norm": (_fused(lambda v: fused.rms_norm(v(9, 200), v(200), v(9, 200))), ("f16",)),
+    "softmax_of_columns": (
+        _fused(lambda v: fused.softmax(v(2, 50, 24), 1, v(2, 50, 24))),
+        ("f32",),
+    ),
+    "looped_softmax": (_fused(lambda v: fused.softmax(v(2, 3000), 1, v(2, 3000))), ("f32",)),
+    "looped_and_split_softmax": (
+        _fused(lambda v: fused.softmax(v(20_000), 0, v(20_000))),
+        ("f32",),
+    ),
+    "weighted_bags": (_bags("sum", 16, weighted=True), ("f16",)),
+    "ragged_bags": (_bags("mean", 24, [0, 0, 3, 90, 100]), ("f32",)),
+    "many_ragged_bags": (_bags("max", 1, [0, 5, 5, 60]), ("f32",)),
 }
 NAMES = [f"{name}-{dtype}" for name, (_, dtypes) in _BUILDERS.items() for dtype in dtypes]
 
@@ -204,6 +308,11 @@ def as_if_large(name):
     stack = ExitStack()
     if not name.startswith("small"):
         stack.enter_context(patch.object(tiling, "SMALL_PASS", 0))
+        stack.enter_context(patch.object(splitting, "LARGE_PASS", 0))
+    if name.startswith("many"):
+        stack.enter_context(patch.object(row_tiling, "MANY_RESULTS", 0))
+    if name.startswith("looped"):
+        stack.enter_context(patch.multiple(row_tiling, MOST_WARPS=1, REVISITING_WARPS=4))
     if name.startswith("turns"):
         # With so few seats, updates must probe for theirs.
         limits = {"COPY_ALWAYS": 0, "COPY_FOR_EACH_UPDATE": 0, "SPARE_SEATS": 0}
@@ -211,10 +320,11 @@ def as_if_large(name):
     return stack
 
 
-def moved(tensor, device):
+def moved(tensor, device, copy=False):
     """The same view of a copy of the storage: `to` would close gaps and resolve lazy signs."""
     view = torch.empty(0, dtype=tensor.dtype, device=device)
     storage = tensor.untyped_storage().to(device=device)
+    storage = storage.clone() if copy else storage
     view.set_(storage, tensor.storage_offset(), tensor.shape, tensor.stride())
     view = view.conj() if tensor.is_conj() else view
     return torch._neg_view(view) if tensor.is_neg() else view
@@ -238,6 +348,16 @@ def check(name, device):
     torch.testing.assert_close(tensors[program.result].cpu(), expected, equal_nan=True)
 
 
+def check_drawn(seed, points, device):
+    from runners.triton_ops import KERNELS
+
+    program, tensors, expected = by_oracle(*fused.drawn(seed, points))
+    with as_if_large(["small", "many", "looped", "plain"][seed % 4]):
+        found = KERNELS.bind(program)(*(moved(tensor, device) for tensor in tensors))
+    assert torch.equal(found.cpu(), expected), program
+
+
+DRAWN = range(24)
 BAD_INDICES = {"too_high": 30, "negative": -1, "wraps_in_32_bits": 2**32 + 1}
 
 
@@ -262,6 +382,7 @@ def _outcome(run, *arguments):
 
 if __name__ == "__main__":
     outcomes = {name: _outcome(check, name) for name in NAMES}
+    outcomes |= {f"drawn-{seed}": _outcome(check_drawn, seed, 3000) for seed in DRAWN}
     for op in ("index_select", "index_copy_", "index_add_"):
         outcomes |= {f"{op}-{kind}": _outcome(misuse, op, bad) for kind, bad in BAD_INDICES.items()}
     print(json.dumps(outcomes))

@@ -3,7 +3,7 @@
 import pytest
 
 from tests.interpreter.subprocesses import interpreted
-from tests.triton_ops.scenarios import BAD_INDICES, NAMES
+from tests.triton_ops.scenarios import BAD_INDICES, DRAWN, NAMES
 
 
 @pytest.fixture(scope="module")
@@ -17,6 +17,11 @@ def test_every_path_of_the_kernel(outcomes, name):
         assert outcomes[name].startswith("InterpreterLimit: Triton's interpreter computes bf16")
     else:
         assert outcomes[name] == "ok"
+
+
+@pytest.mark.parametrize("seed", DRAWN)
+def test_a_random_pass(outcomes, seed):
+    assert outcomes[f"drawn-{seed}"] == "ok"
 
 
 @pytest.mark.parametrize("op", ["index_select", "index_copy_", "index_add_"])

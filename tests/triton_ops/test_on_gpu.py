@@ -27,6 +27,11 @@ def test_every_path_of_the_kernel(name):
     scenarios.check(name, "cuda")
 
 
+@pytest.mark.parametrize("seed", range(240))
+def test_a_random_pass(seed):
+    scenarios.check_drawn(seed, [3000, 60_000, 10**6][seed % 3], "cuda")
+
+
 @pytest.mark.parametrize("op", ["index_select", "index_add_"])
 def test_a_bad_index_is_a_device_side_assertion(op):
     # An assertion ends the CUDA context, so it needs a process of its own.
@@ -108,6 +113,32 @@ def test_special_values_are_summed_as_pytorchs_sort_sums_them(dtype, rows, width
     found = triton_ops.index_put_(table, [index - rows], source, True)
     torch.testing.assert_close(found, expected, rtol=0, atol=0, equal_nan=True)
     assert torch.equal(found.signbit() & (found == 0), expected.signbit() & (expected == 0))
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.float32, torch.float64])
+def test_the_largest_update_of_a_slot_may_be_minus_zero_or_a_nan(dtype):
+    source = torch.tensor([-1, -0.0, -2, nan, 5, -nan, 5], dtype=dtype, device="cuda")
+    index, start = torch.tensor([0, 0, 0, 1, 1, 2, 2], device="cuda"), source.new_full((3,), -9)
+    for sign, reduce in ((1, "amax"), (-1, "amin")):
+        found = triton_ops.scatter_reduce_(start * sign, 0, index, source * sign, reduce)
+        assert found[0] == 0
+        assert found[1:].isnan().all()
+
+
+@pytest.mark.parametrize("shape", [(2**24,), (10**6, 3), (5000, 3000), (300, 64, 49)])
+def test_a_sum_is_repeatable_and_as_accurate_as_pytorchs(shape):
+    torch.manual_seed(0)
+    x, dims = torch.rand(shape, device="cuda"), [*range(0, len(shape), 2)]
+    found, exact = triton_ops.sum(x, dims), x.double().sum(dims)
+    assert all(torch.equal(triton_ops.sum(x, dims), found) for _ in range(5))
+    error, theirs = (((y - exact) / exact).square().mean().sqrt() for y in (found, x.sum(dims)))
+    assert error <= max(1.25 * theirs, torch.finfo(x.dtype).eps / 2)
+
+
+def test_a_row_of_more_than_two_to_the_31_elements():
+    flags = torch.zeros(2**31 + 5, dtype=torch.bool, device="cuda")
+    flags[:: 2**20], flags[-1] = True, True
+    assert triton_ops.sum(flags, None) == 2**11 + 2
 
 
 def test_few_updates_of_a_huge_table_take_little_memory():

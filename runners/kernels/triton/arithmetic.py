@@ -7,12 +7,14 @@ import triton.language as tl
 
 @triton.jit
 def widen(part):
-    """Half-precision numbers are computed in f32, and rounded once when they are stored."""
-    return part.to(tl.float32) if part.dtype.primitive_bitwidth == 16 else part
+    """A part in the type that it is computed in. Until then it may stay in any that holds it."""
+    if part.dtype.primitive_bitwidth < 32:
+        part = part.to(tl.float32 if part.dtype.is_floating() else tl.int32)
+    return part
 
 
 @triton.jit
-def _negated(part):
+def negated(part):
     # Triton's minus is 0 - x, which loses the sign of a zero.
     return widen(part) * -1
 
@@ -20,10 +22,12 @@ def _negated(part):
 @triton.jit
 def signed(value, conj: tl.constexpr, neg: tl.constexpr):
     """The value that a conjugate or negative view stands for."""
-    if neg:
-        value = [_negated(part) for part in value]
+    if neg and value[0].dtype == tl.uint8:
+        value = (0 - value[0],)
+    elif neg:
+        value = [negated(part) for part in value]
     if conj and len(value) == 2:
-        value = (value[0], _negated(value[1]))
+        value = (value[0], negated(value[1]))
     return value
 
 
@@ -38,7 +42,10 @@ def product(a, b):
 
 @triton.jit
 def chosen(condition, a, b):
-    result = (tl.where(condition, a[0], b[0]),)
+    if a[0].dtype == b[0].dtype:
+        result = (tl.where(condition, a[0], b[0]),)
+    else:
+        result = (tl.where(condition, widen(a[0]), widen(b[0])),)
     if len(a) == 2:
         result = (result[0], tl.where(condition, a[1], b[1]))
     return result

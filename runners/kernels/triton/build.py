@@ -8,8 +8,8 @@ import triton.language as tl
 from triton.compiler import ASTSource
 
 from runners.kernels.triton.kernel import run_pass
-from runners.kernels.triton.locality import VECTOR_BYTES
-from runners.kernels.triton.plan import Divisor, Plan, alignment
+from runners.kernels.triton.locality import VECTOR_BYTES, alignment
+from runners.kernels.triton.parameters import Divisor, Plan
 from runners.ops.layout import DTYPES, Layout
 
 Path = tuple[int, ...]
@@ -23,9 +23,11 @@ _POINTERS = {
     "c128": "*fp64",
     "i32": "*i32",
     "i64": "*i64",
+    "u8": "*u8",
+    "bool": "*u8",
 }
 # Numbers whose alignment changes no access, and so should not cost a compilation.
-_UNALIGNED = {"tiles", "magic", "shift", "high", "span", "bits", "seats"}
+_UNALIGNED = {"tiles", "magic", "shift", "high", "span", "bits", "seats", "last", "onward"}
 
 
 class Variant(NamedTuple):
@@ -78,7 +80,9 @@ def build(variant: Variant, target: object = None) -> Any:
     )
     options = {
         "num_warps": variant.warps,
-        "enable_fp_fusion": True,
+        # Each node rounds as it would alone, and subnormal numbers are kept.
+        "enable_fp_fusion": False,
+        "enable_reflect_ftz": False,
         # Without `debug` Triton drops assertions. Its overflow checks would come with them, but
         # offsets are summed modulo 2^32 on purpose.
         "debug": True,
@@ -102,7 +106,7 @@ def _leaves(
 
 
 def _walks_an_index(names: tuple[str, ...]) -> bool:
-    return "updates" in names or ("indices" in names and "walk" in names)
+    return "updates" in names or "segments" in names or ("indices" in names and "walk" in names)
 
 
 def _types(node: Any, name: str, wide: bool) -> Any:

@@ -2,31 +2,34 @@
 """The one kernel: each program runs one tile of a pass, as a `Plan` describes it.
 
 Parts of the plan are handed to functions and never assigned to a name, since an assignment would
-turn the constants in them into run-time values.
+turn the constants in them into run-time values. In Triton 3.6, `len` fails on those with strings.
 """
 
 import triton
 import triton.language as tl
 
-from runners.kernels.triton.arithmetic import chosen, combined, product, signed
+from runners.kernels.triton.arithmetic import chosen, combined
 from runners.kernels.triton.atomics import add_histogram, any_of, combine_shared
+from runners.kernels.triton.evaluation import value_of
 from runners.kernels.triton.ledger import claim, standing
 from runners.kernels.triton.memory import (
     along,
     divide,
     follow,
-    from_bits,
+    levels_of,
     load,
     locate,
     prefetch,
     store,
 )
+from runners.kernels.triton.rows import run_rows
 
 
 @triton.jit
 def run_pass(pointers, plan):
     rank: tl.constexpr = len(plan.dimensions)
     remaining = tl.program_id(0)
+    tiles = ()
     levels = ()
     inside = ()
     for i in tl.static_range(rank - 1, -1, -1):
@@ -34,11 +37,15 @@ def run_pass(pointers, plan):
         if i > 0:
             remaining = divide(tile, plan.dimensions[i].by_tiles)
             tile -= remaining * plan.dimensions[i].tiles
-        passed = _levels(plan.dimensions[i], tile, rank)
-        levels = (passed,) + levels  # noqa: RUF005 (Triton cannot unpack into a tuple)
-        inside = (passed[0] < plan.dimensions[i].points,) + inside  # noqa: RUF005
+        points = tile * plan.dimensions[i].block + tl.arange(0, plan.dimensions[i].block)
+        points = along(points, plan.dimensions[i].place, rank)
+        tiles = (tile,) + tiles  # noqa: RUF005 (Triton cannot unpack into a tuple)
+        levels = (levels_of(points, plan.dimensions[i]),) + levels  # noqa: RUF005
+        inside = (points < plan.dimensions[i].points,) + inside  # noqa: RUF005
 
-    if plan.ragged:
+    if plan.rows.__len__() > 0:
+        run_rows(pointers, plan, tiles[plan.rows.dimension], levels, inside)
+    elif plan.ragged:
         # A mask that can change inside a vector forbids vectors, so only the last tile gets one.
         if tl.program_id(0) < plan.dimensions[0].tiles - 1:
             _run_tile(pointers, plan, levels, (tl.full(inside[0].shape, 1, tl.int1),))
@@ -46,16 +53,6 @@ def run_pass(pointers, plan):
             _run_tile(pointers, plan, levels, inside)
     else:
         _run_tile(pointers, plan, levels, inside)
-
-
-@triton.jit
-def _levels(dimension, tile, rank: tl.constexpr):
-    """For each point of the tile along a dimension, how many spans of each level it has passed."""
-    points = along(tile * dimension.block + tl.arange(0, dimension.block), dimension.place, rank)
-    passed = (points,)
-    for i in tl.static_range(len(dimension.levels)):
-        passed = passed + (divide(points, dimension.levels[i]),)  # noqa: RUF005
-    return passed
 
 
 @triton.jit
@@ -88,7 +85,7 @@ def _run_tile(pointers, plan, levels, inside):
 def _write(pointers, plan, offsets, mask, levels, inside):
     base = pointers[plan.target.walk.slot]
     everywhere = along(tl.full((1,), 1, tl.int1), 0, len(levels))
-    value, valid = _value(pointers, plan, everywhere, levels, inside)
+    value, valid = value_of(pointers, plan, everywhere, levels, inside)
     offsets, mask = tl.broadcast(offsets, mask & valid)
     if plan.bins:
         first = follow(plan.target.walk, levels, inside, plan.wide)[0]
@@ -110,7 +107,7 @@ def _write(pointers, plan, offsets, mask, levels, inside):
 @triton.jit
 def _follow(pointers, plan, places, mask, mine, levels, inside):
     partials = pointers[plan.ledger.columns.slot]
-    value, valid = _value(pointers, plan, mine, levels, inside)
+    value, valid = value_of(pointers, plan, mine, levels, inside)
     places, mask = tl.broadcast(places, mask & mine & valid)
     value = [tl.broadcast_to(part, mask.shape).to(partials.dtype.element_ty) for part in value]
     if plan.turn == "second":
@@ -122,7 +119,7 @@ def _follow(pointers, plan, places, mask, mine, levels, inside):
 @triton.jit
 def _lead(pointers, plan, offsets, mask, mine, followed, places, levels, inside):
     base, partials = pointers[plan.target.walk.slot], pointers[plan.ledger.columns.slot]
-    value, valid = _value(pointers, plan, mine, levels, inside)
+    value, valid = value_of(pointers, plan, mine, levels, inside)
     places, mask = tl.broadcast(places, mask & mine & valid)
     value = [tl.broadcast_to(part, mask.shape).to(partials.dtype.element_ty) for part in value]
     old = load(base, offsets, mask, plan.target.walk.order, plan.target.is_complex)
@@ -130,25 +127,3 @@ def _lead(pointers, plan, offsets, mask, mine, followed, places, levels, inside)
     value = chosen(followed, combined(rest, value, plan.combine), value)
     store(base, offsets, mask, combined(old, value, plan.combine))
     return valid
-
-
-@triton.jit
-def _value(pointers, plan, wanted, levels, inside):
-    """The product of the factors, and where their indices are in range."""
-    value, valid = _read(pointers, plan.factors[0], wanted, levels, inside, plan.wide)
-    if len(plan.factors) == 2:
-        second, also = _read(pointers, plan.factors[1], wanted, levels, inside, plan.wide)
-        value = product(value, second)
-        valid &= also
-    return value, valid
-
-
-@triton.jit
-def _read(pointers, factor, wanted, levels, inside, wide: tl.constexpr):
-    base = pointers[factor.walk.slot]
-    offsets, mask, in_range = locate(pointers, factor, levels, inside, wide)
-    if len(factor.constant) > 0:
-        value = [from_bits(p.bits, base.dtype.element_ty, len(levels)) for p in factor.constant]
-    else:
-        value = load(base, offsets, mask & wanted, factor.walk.order, factor.is_complex)
-    return signed(value, factor.conj, factor.neg), in_range

@@ -12,7 +12,8 @@ from runners.kernels.dispatch import Compiled
 from runners.kernels.triton.build import Variant, build, numbers_of, variant_of
 from runners.kernels.triton.kernel import run_pass
 from runners.kernels.triton.locality import WARP
-from runners.kernels.triton.plan import INTERPRETED, Plan, schedule
+from runners.kernels.triton.parameters import INTERPRETED, Plan
+from runners.kernels.triton.plan import schedule
 from runners.ops.program import Program
 from runners.ops.symbols import evaluated
 
@@ -58,6 +59,6 @@ def _interpret(plans: list[Plan], tensors: Sequence[torch.Tensor]) -> None:
 def _as_real(tensor: torch.Tensor) -> torch.Tensor:
     """The tensor's memory as Triton takes it: real numbers, with no lazy conjugation."""
     if not tensor.is_complex():
-        return tensor
+        return tensor.view(torch.uint8) if tensor.dtype == torch.bool else tensor
     tensor = torch._neg_view(tensor) if tensor.is_neg() else tensor
     return torch.view_as_real(tensor.conj() if tensor.is_conj() else tensor)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from math import prod
 
-from runners.ops.layout import Shape
+from runners.ops.layout import DTYPES, Layout, Shape
 from runners.ops.program import Access, Lookup, Pass
 
 # The hardware's units: a thread's widest access, L2's smallest transfer, a cache line, a warp.
@@ -15,27 +15,55 @@ WARP = 32
 
 def distances(operand: Access | Lookup) -> Shape:
     """About how far apart in memory neighbours along each axis are, in elements."""
-    apart = list(operand.strides)
+    apart = [*map(abs, operand.strides)]
     for lookup in operand.lookups if isinstance(operand, Access) else ():
         for axis, stride in enumerate(lookup.strides):
             if stride:
-                apart[axis] = max(apart[axis], min(step for _, step in lookup.digits))
+                apart[axis] = max(apart[axis], min(abs(step) for _, step in lookup.digits))
     return tuple(apart)
+
+
+def reached(step: Pass, operand: Access) -> int:
+    """The number of axes along which an operand moves."""
+    return sum(
+        bool(apart) and n > 1 for apart, n in zip(distances(operand), step.shape, strict=True)
+    )
+
+
+def streams(step: Pass) -> list[Access]:
+    """The operands that are broadcast least, and so make most of the traffic."""
+    operands = (*step.factors, step.target)
+    most = max(reached(step, operand) for operand in operands)
+    return [operand for operand in operands if reached(step, operand) == most]
+
+
+def element_size(step: Pass, slots: Sequence[Layout]) -> int:
+    """The bytes for which tiles are sized. Narrower operands then move in shorter vectors, so that
+    every thread takes the same points of each."""
+    operands = streams(step) if any(step.reduced) else [*streams(step), step.target]
+    return max(DTYPES[slots[operand.slot].dtype].size for operand in operands)
+
+
+def alignment(value: int, vector: int) -> int:
+    """`gcd` for a `vector` that is a power of two. It asks no more of a symbol than it must."""
+    while value % vector:
+        vector //= 2
+    return vector
 
 
 def input_distances(step: Pass) -> list[Shape]:
     return [*map(distances, step.factors), *map(distances, step.lookups)]
 
 
-def target_order(step: Pass) -> list[int]:
-    """The target's axes, fastest first."""
-    target = distances(step.target)
-    return sorted(range(len(target)), key=lambda axis: (not target[axis], target[axis], -axis))
+def axis_order(operand: Access) -> list[int]:
+    """An operand's axes, fastest first."""
+    apart = distances(operand)
+    return sorted(range(len(apart)), key=lambda axis: (not apart[axis], apart[axis], -axis))
 
 
 def axis_orders(step: Pass, size: int) -> list[list[int]]:
     """The target's order of axes, then those of up to two operands that disagree with it."""
-    orders = [target_order(step)]
+    orders = [axis_order(step.target)]
     for apart in input_distances(step):
         own = sorted((axis for axis in orders[0] if apart[axis]), key=apart.__getitem__)
         if len(orders) < 3 and not any(_follows(own, order, step.shape, size) for order in orders):

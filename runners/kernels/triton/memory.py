@@ -24,15 +24,40 @@ def along(vector, dimension: tl.constexpr, rank: tl.constexpr):
 
 
 @triton.jit
+def levels_of(points, dimension):
+    """For points along a dimension, how many spans of each level they have passed."""
+    passed = (points,)
+    for i in tl.static_range(len(dimension.levels)):
+        passed = passed + (divide(points, dimension.levels[i]),)  # noqa: RUF005
+    return passed
+
+
+@triton.jit
 def follow(walk, levels, inside, wide: tl.constexpr):
     """A walk's offsets and mask. They keep size 1 in each dimension that it does not move along."""
     offsets = along(tl.zeros((1,), tl.int64 if wide else tl.int32), 0, len(levels))
     mask = offsets == 0
     for i in tl.static_range(len(walk.terms)):
         passed = levels[walk.terms[i].dimension][walk.terms[i].level]
-        offsets += passed.to(offsets.dtype) * walk.terms[i].step
+        offsets += _distance(passed.to(offsets.dtype), walk.terms[i])
         mask &= inside[walk.terms[i].dimension]
     return offsets + walk.offset, mask
+
+
+@triton.jit
+def _distance(passed, term):
+    if term.mirror:
+        distance = passed % term.mirror - passed // term.mirror * term.mirror
+    else:
+        distance = passed * term.step
+    return distance
+
+
+@triton.jit
+def within(window, levels, inside, wide: tl.constexpr):
+    position = follow(window.position, levels, inside, wide)[0]
+    # Only for these two comparisons does the compiler see that a vector's elements agree.
+    return (position >= window.start) & (position < window.stop)
 
 
 @triton.jit
@@ -40,8 +65,12 @@ def locate(pointers, operand, levels, inside, wide: tl.constexpr):
     """An operand's offsets, the mask of those safe to touch, and where its indices are in range."""
     offsets, mask = follow(operand.walk, levels, inside, wide)
     in_range = along(tl.full((1,), 1, tl.int1), 0, len(levels))
+    exists = in_range
+    for i in tl.static_range(len(operand.windows)):
+        exists &= within(operand.windows[i], levels, inside, wide)
+    mask &= exists
     for i in tl.static_range(len(operand.indices)):
-        jump, present, valid = _look_up(pointers, operand.indices[i], levels, inside, wide)
+        jump, present, valid = _look_up(pointers, operand.indices[i], exists, levels, inside, wide)
         offsets += jump
         mask &= present & valid
         in_range &= valid
@@ -49,8 +78,9 @@ def locate(pointers, operand, levels, inside, wide: tl.constexpr):
 
 
 @triton.jit
-def _look_up(pointers, index, levels, inside, wide: tl.constexpr):
+def _look_up(pointers, index, exists, levels, inside, wide: tl.constexpr):
     offsets, mask = follow(index.walk, levels, inside, wide)
+    offsets, mask = tl.broadcast(offsets, mask & exists)
     position = load(pointers[index.walk.slot], offsets, mask, index.walk.order, False)[0]
     position = position.to(tl.int64)
     if index.wrap:
@@ -96,8 +126,21 @@ def load(base, offsets, mask, order, is_complex: tl.constexpr):
 
 
 @triton.constexpr_function
+def _in_runs(shape, place, run):
+    return [*shape[:place], shape[place] // run, run, *shape[place + 1 :]]
+
+
+@triton.jit
+def turned(part, place: tl.constexpr, run: tl.constexpr):
+    """Reverses each run of points along a dimension. It is free: a thread holds a whole run."""
+    return tl.reshape(
+        tl.flip(tl.reshape(part, _in_runs(part.shape, place, run)), place + 1), part.shape
+    )
+
+
+@triton.constexpr_function
 def word_type(width):
-    return {16: tl.uint16, 32: tl.uint32, 64: tl.uint64}[width]
+    return {8: tl.uint8, 16: tl.uint16, 32: tl.uint32, 64: tl.uint64}[width]
 
 
 @triton.jit

@@ -1,8 +1,4 @@
-"""A tiled pass as the kernel's argument: nested tuples of constants and run-time numbers.
-
-Only the structure is constant. Extents, strides and offsets are run-time numbers, of which the
-compiler learns just their alignment, so sizes that vary from call to call share a few kernels.
-"""
+"""Describes each pass of a program to the kernel."""
 
 from collections.abc import Iterator, Sequence
 from math import prod
@@ -13,14 +9,40 @@ import triton
 import triton.language as tl
 
 from runners.kernels.tensors import torch_dtype
-from runners.kernels.triton.locality import LINE_BYTES, VECTOR_BYTES, quickest
+from runners.kernels.triton.locality import (
+    LINE_BYTES,
+    VECTOR_BYTES,
+    alignment,
+    element_size,
+    quickest,
+    reached,
+)
+from runners.kernels.triton.parameters import (
+    INTERPRETED,
+    Digit,
+    Dimension,
+    Divisor,
+    Index,
+    Interval,
+    Ledger,
+    Part,
+    Plan,
+    Rows,
+    Segments,
+    Side,
+    Term,
+    Walk,
+)
 from runners.kernels.triton.pieces import pieces
-from runners.kernels.triton.tiling import Group, Tiling, tile
+from runners.kernels.triton.row_tiling import tile_rows
+from runners.kernels.triton.splitting import split
+from runners.kernels.triton.sweeps import expression_of, has_rows, unrolled
+from runners.kernels.triton.tiling import Tiling, tile
 from runners.kernels.triton.widening import Stage, widened
+from runners.ops.expression import held
 from runners.ops.layout import DTYPES, Layout
-from runners.ops.program import Access, Extra, Lookup, Program
-
-INTERPRETED: bool = triton.knobs.runtime.interpret
+from runners.ops.program import Access, Extra, Lookup, Pass, Program, Window
+from runners.ops.rules import Builder
 
 # On an H200, prefetching a target that L2 could hold only added traffic; and where writes are
 # scattered, asking for one in eight brought in enough lines.
@@ -32,108 +54,6 @@ _PREFETCH_SCATTERED = 8
 _FIRST_DIMENSION_LEADS = tuple(map(int, triton.__version__.split(".")[:2])) < (3, 7)
 
 
-class Divisor(NamedTuple):
-    """`n // d` as `n // grain * magic >> shift`, for n below 2^31: a GPU has no divide."""
-
-    grain: tl.constexpr
-    """A power of two in `d`: it shows the compiler that a vector's elements share the quotient."""
-    magic: int
-    shift: int
-
-
-class Dimension(NamedTuple):
-    place: tl.constexpr
-    """Its position in the shape of the tile."""
-    block: tl.constexpr
-    points: int
-    grain: tl.constexpr
-    """A power of two in `points`, which is all that the compiler is told of them."""
-    tiles: int
-    by_tiles: Divisor
-    levels: tuple[Divisor, ...]
-    """For each axis of the group but the fastest, the points that one step along it spans."""
-
-
-class Term(NamedTuple):
-    """Adds `step` for each whole span of a level that a point has passed. Level 0 spans 1."""
-
-    dimension: tl.constexpr
-    level: tl.constexpr
-    step: int | tl.constexpr
-
-
-class Walk(NamedTuple):
-    """The way through one tensor, lookups aside."""
-
-    slot: tl.constexpr
-    order: tuple[tl.constexpr, ...]
-    """The tile's dimensions, with the one that is quickest here swapped to the lead."""
-    offset: int
-    terms: tuple[Term, ...]
-
-
-class Digit(NamedTuple):
-    span: int | tl.constexpr
-    step: int | tl.constexpr
-
-
-class Index(NamedTuple):
-    walk: Walk
-    high: int
-    wrap: tl.constexpr
-    digits: tuple[Digit, ...]
-
-
-class Part(NamedTuple):
-    bits: int
-
-
-class Side(NamedTuple):
-    walk: Walk
-    indices: tuple[Index, ...]
-    constant: tuple[Part, ...]
-    """A constant's value. Memory would stay unfilled if it were made while a graph is captured."""
-    is_complex: tl.constexpr
-    conj: tl.constexpr
-    neg: tl.constexpr
-
-
-class Ledger(NamedTuple):
-    updates: Walk
-    columns: Walk
-    seats: int
-    spacing: int | tl.constexpr
-
-
-class Plan(NamedTuple):
-    dimensions: tuple[Dimension, ...]
-    target: Side
-    factors: tuple[Side, ...]
-    combine: tl.constexpr
-    shared: tl.constexpr
-    """Whether two points may have the same target, so that combining needs atomics."""
-    gradual: tl.constexpr
-    """Whether f32 atomics must keep subnormal sums, as PyTorch does in bf16 and where it sorts."""
-    turn: tl.constexpr
-    ledger: Ledger | tuple[()]
-    """Both are empty but for the turns of `widening`."""
-    indexed: tl.constexpr
-    wide: tl.constexpr
-    """Whether offsets need 64 bits."""
-    ragged: tl.constexpr
-    """Whether the tiles are one run that ends inside a vector."""
-    bins: tl.constexpr
-    prefetch: tl.constexpr
-    """If not 0, the target is prefetched at every so many points of the last dimension."""
-    vector: tl.constexpr
-    """The most elements that a thread should move in one access."""
-    warps: tl.constexpr
-
-    @property
-    def programs(self) -> int:
-        return prod(dimension.tiles for dimension in self.dimensions)
-
-
 class Schedule(NamedTuple):
     scratch: tuple[Extra, ...]
     slots: tuple[Layout, ...]
@@ -143,14 +63,16 @@ class Schedule(NamedTuple):
 
 
 def schedule(program: Program) -> Schedule:
-    scratch, stages = widened(program)
-    program = program._replace(extras=program.extras + scratch)
-    plans = []
-    for stage in stages:
-        target, *factors = map(_tamed, (stage.step.target, *stage.step.factors))
-        for piece in pieces(stage.step._replace(target=target, factors=tuple(factors))):
-            plans.append(_Planner(stage._replace(step=piece), program).plan())
-    return Schedule(scratch, program.slots, plans)
+    build = Builder(program.slots)
+    whole = widened(build, [*map(_tamed, program.passes)])
+    stages = [part for stage in whole for part in split(build, stage)]
+    program = program._replace(extras=(*program.extras, *build.extras))
+    plans = [
+        _Planner(stage._replace(step=piece), program).plan()
+        for stage in stages
+        for piece in pieces(stage.step)
+    ]
+    return Schedule(tuple(build.extras), program.slots, plans)
 
 
 class _Planner:
@@ -158,10 +80,12 @@ class _Planner:
         self.stage, self.slots, step = stage, program.slots, stage.step
         self.constants = [*[None] * len(program.arguments), *(e.constant for e in program.extras)]
         self.step = step = step._replace(factors=step.factors[:-2]) if stage.turn else step
-        self.size = DTYPES[self.slots[step.target.slot].dtype].size
+        self.size = element_size(step, self.slots)
         # Turns add nothing to the target atomically, and so have no use for a histogram.
-        as_write = stage.turn and step.combine == "add"
-        self.tiling: Tiling = tile(step._replace(combine="set") if as_write else step, self.size)
+        as_write = step._replace(combine="set") if stage.turn and step.combine == "add" else step
+        self.tiling: Tiling = (
+            tile_rows(step, self.slots) if has_rows(step) else tile(as_write, self.size)
+        )
         self.places = list(range(len(self.tiling.groups)))
         if _FIRST_DIMENSION_LEADS and not self.tiling.bins:
             self.places.reverse()
@@ -170,24 +94,30 @@ class _Planner:
         # A scattered operand moves an element at a time. If the others did not, the tile would
         # have to pass through shared memory between them.
         in_vectors = self.tiling.groups[-1].in_vectors and not self._scatter(step.lookups)
-        self.vector = VECTOR_BYTES // self.size if in_vectors else 1
+        rows = self.tiling.rows
+        self.vector = rows.vector if rows else VECTOR_BYTES // self.size if in_vectors else 1
         self.ragged = len(placed) == 1 and prod(step.shape) % self.vector > 0
 
     def plan(self) -> Plan:
-        step = self.step
-        # Triton multiplies in the first factor's layout of threads. Given the transposed one
-        # first, it passes one tile through shared memory rather than two.
-        factors = sorted(step.factors, key=self._quickest)
+        step, rows = self.step, self.tiling.rows
+        # Triton computes in the layout of threads of its last load. If that is a large operand
+        # which lies as the target does, the fewest bytes pass through shared memory.
+        urgency = [(self._quickest(f), reached(step, f)) for f in step.factors]
+        nodes = expression_of(step, self.slots)
+        sweeps, expression = unrolled(nodes, urgency, looped=bool(rows and rows.looped))
         return Plan(
-            tuple(self._dimension(*placed) for placed in self.walked),
+            tuple(map(self._dimension, range(len(self.walked)))),
             self._operand(step.target),
-            tuple(map(self._operand, factors)),
+            tuple(map(self._operand, step.factors)),
+            tuple(map(self._interval, step.windows)),
+            expression,
+            rows=self._rows()._replace(sweeps=sweeps) if rows else (),
             combine=tl.constexpr(step.combine),
             shared=tl.constexpr(step.is_shared),
             gradual=tl.constexpr(self._is_gradual()),
             turn=tl.constexpr(self.stage.turn),
             ledger=self._ledger() if self.stage.turn else (),
-            indexed=tl.constexpr(bool(step.lookups)),
+            indexed=tl.constexpr(bool(step.lookups or step.segments)),
             wide=tl.constexpr(self._is_wide()),
             ragged=tl.constexpr(self.ragged),
             bins=tl.constexpr(int(self.tiling.bins)),
@@ -196,14 +126,43 @@ class _Planner:
             warps=tl.constexpr(int(self.tiling.warps)),
         )
 
-    def _dimension(self, place: int, group: Group) -> Dimension:
+    def _dimension(self, at: int) -> Dimension:
+        (place, group), rows = self.walked[at], self.tiling.rows
         extents = [self.step.shape[axis] for axis in group.axes]
         count, block = prod(extents), int(group.block)
-        tiles, vector = -(-count // block), self.vector if group.in_vectors else 1
+        tiles = self.stage.splits if rows and at == rows.group else -(-count // block)
+        vector = self.vector if group.in_vectors else 1
         levels = [divisor(prod(extents[:level]), vector) for level in range(1, len(extents))]
         grain = tl.constexpr(1 if self.ragged else alignment(count, vector))
         constants = tl.constexpr(place), tl.constexpr(block)
         return Dimension(*constants, count, grain, tiles, divisor(tiles), tuple(levels))
+
+    def _rows(self) -> Rows:
+        step, rows, segments = self.step, self.tiling.rows, self.step.segments
+        assert rows
+        lanes = int(self.tiling.groups[rows.group].block)
+        ragged: Segments | tuple[()] = ()
+        if segments:
+            onward, _, across = segments.strides
+            starts = self._walk(segments._replace(strides=(onward, 0, across)))
+            ragged = Segments(starts, self._walk(Access(0, (1, 0, 0))), step.shape[0] - 1, onward)
+        return Rows(
+            tl.constexpr(rows.group),
+            # If it knew of a leap of 1, the compiler would lay threads along those points too.
+            leap=tl.constexpr(lanes) if lanes > 1 else 1,
+            plane=self._shape([1, *(group.block for group in self.tiling.groups[1:])]),
+            sweeps=(),
+            stores_in_a_loop=tl.constexpr(rows.looped and self._moves(step.target, rows.group)),
+            spacing=self.stage.spacing,
+            segments=ragged,
+        )
+
+    def _shape(self, blocks: Sequence[int]) -> tuple[tl.constexpr, ...]:
+        return tuple(tl.constexpr(int(blocks[group])) for group in self.places)
+
+    def _moves(self, access: Access, group: int) -> bool:
+        axes = self.tiling.groups[group].axes
+        return any(part.strides[axis] for part in (access, *access.lookups) for axis in axes)
 
     def _ledger(self) -> Ledger:
         updates, columns = map(self._walk, self.stage.step.factors[-2:])
@@ -213,26 +172,46 @@ class _Planner:
         dtype, constant = self.slots[access.slot].dtype, self.constants[access.slot]
         flags = DTYPES[dtype].kind == "complex", access.conj, access.neg
         indices = tuple(map(self._index, access.lookups))
+        windows = tuple(map(self._interval, access.windows))
         parts = () if constant is None else _parts(constant, dtype)
-        return Side(self._walk(access), indices, parts, *map(tl.constexpr, flags))
+        rows, groups = self.tiling.rows, self.tiling.groups
+        spreads = rows and self._moves(access, rows.group) and self._moves(access, -1)
+        spread = self._shape([1, *(group.block for group in groups[1:])]) if spreads else ()
+        walk = self._walk(access, mirrored=access is not self.step.target and self._mirrors(access))
+        return Side(walk, indices, windows, spread, parts, *map(tl.constexpr, flags))
+
+    def _mirrors(self, access: Access) -> bool:
+        """Whether a factor goes backwards through whole vectors, each of them all in or all out."""
+        group = self.tiling.groups[self._quickest(access)]
+        if self.vector == 1 or not group.axes or access.strides[axis := group.axes[0]] != -1:
+            return False
+        edges = [end for w in access.windows if w.strides[axis] for end in (w.start, w.stop)]
+        return not (
+            self.step.segments
+            or any(lookup.strides[axis] for lookup in access.lookups)
+            or any(n % self.vector for n in (self.step.shape[axis], group.block, *edges))
+        )
 
     def _index(self, lookup: Lookup) -> Index:
         digits = tuple(Digit(*map(_unit_or, pair)) for pair in _changes(lookup.digits[::-1]))
         return Index(self._walk(lookup), _high(lookup), tl.constexpr(lookup.wrap), digits)
 
-    def _walk(self, operand: Access | Lookup) -> Walk:
-        terms = []
-        for dimension, (_, group) in enumerate(self.walked):
+    def _interval(self, window: Window) -> Interval:
+        return Interval(self._walk(Access(0, window.strides)), window.start, window.stop)
+
+    def _walk(self, operand: Access | Lookup, mirrored: bool = False) -> Walk:
+        terms, own = [], self.places[self._quickest(operand)]
+        for dimension, (place, group) in enumerate(self.walked):
             axes = [(self.step.shape[axis], operand.strides[axis]) for axis in group.axes]
             for level, (_, change) in enumerate(_changes(axes)):
                 if change:
-                    terms.append(
-                        Term(tl.constexpr(dimension), tl.constexpr(level), _unit_or(change))
-                    )
-        order = [*map(tl.constexpr, range(len(self.places)))]
-        own, leading = self.places[self._quickest(operand)], self.places[-1]
+                    mirror = self.vector if mirrored and place == own and not level else 0
+                    where = tl.constexpr(dimension), tl.constexpr(level)
+                    terms.append(Term(*where, _unit_or(change), tl.constexpr(mirror)))
+        order, leading = [*map(tl.constexpr, range(len(self.places)))], self.places[-1]
         order[own], order[leading] = order[leading], order[own]
-        return Walk(tl.constexpr(operand.slot), tuple(order), operand.offset, tuple(terms))
+        offset = operand.offset - (self.vector - 1) * mirrored
+        return Walk(tl.constexpr(operand.slot), tuple(order), offset, tuple(terms))
 
     def _quickest(self, operand: Access | Lookup) -> int:
         spread = [group.axes if group.block > 1 else () for group in self.tiling.groups]
@@ -258,22 +237,15 @@ class _Planner:
     def _is_gradual(self) -> bool:
         step = self.step
         dtypes = {self.slots[access.slot].dtype for access in (step.target, *step.factors)}
-        in_f32 = dtypes == {"f32"} and not self.stage.turn
-        return step.combine == "add" and ("bf16" in dtypes or (step.precise and in_f32))
+        in_f32 = step.combine == "add" and held(self.slots[step.target.slot].dtype) == "f32"
+        precise = step.precise and "f16" not in dtypes and not self.stage.turn
+        return in_f32 and ("bf16" in dtypes or precise)
 
     def _is_wide(self) -> bool:
         step = self.stage.step
-        operands: list[Access | Lookup] = [step.target, *step.factors, *step.lookups]
-        spans = [self.slots[operand.slot].span for operand in operands]
+        spans = [self.slots[operand.slot].span for operand in (step.target, *step.reads)]
         # One bit is kept in hand: complex offsets are doubled, and a change can be twice a span.
         return any(reach >= 2**30 for reach in (*spans, *map(_high, step.lookups)))
-
-
-def alignment(value: int, vector: int) -> int:
-    """`gcd` for a `vector` that is a power of two. It asks no more of a symbol than it must."""
-    while value % vector:
-        vector //= 2
-    return vector
 
 
 def divisor(value: int, vector: int = 1) -> Divisor:
@@ -290,13 +262,20 @@ def _parts(constant: float, dtype: str) -> tuple[Part, ...]:
     return tuple(map(Part, value.view(word).tolist()))
 
 
-def _tamed(access: Access) -> Access:
-    """An indexed axis of size 1 may have any stride, however large; here it becomes 1."""
-    lookups = (
-        lookup._replace(digits=tuple((n, stride if n > 1 else 1) for n, stride in lookup.digits))
-        for lookup in access.lookups
-    )
-    return access._replace(lookups=tuple(lookups))
+def _tamed(step: Pass) -> Pass:
+    """An indexed axis of size 1 may have any stride, however large; here it becomes 1. A factor
+    needs no window on an axis along which it stays where it is."""
+
+    def tamed(access: Access) -> Access:
+        lookups = tuple(
+            k._replace(digits=tuple((n, stride if n > 1 else 1) for n, stride in k.digits))
+            for k in access.lookups
+        )
+        parts = (access, *lookups)
+        windows = (w for w in access.windows if any(part.strides[w.axis] for part in parts))
+        return access._replace(lookups=lookups, windows=tuple(windows))
+
+    return step._replace(target=tamed(step.target), factors=tuple(map(tamed, step.factors)))
 
 
 def _changes(axes: Sequence[tuple[int, int]]) -> Iterator[tuple[int, int]]:

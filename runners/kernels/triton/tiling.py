@@ -16,9 +16,9 @@ from runners.kernels.triton.locality import (
     SECTOR_BYTES,
     VECTOR_BYTES,
     WARP,
+    axis_order,
     axis_orders,
     input_distances,
-    target_order,
 )
 from runners.ops.layout import Shape
 from runners.ops.program import Pass
@@ -62,6 +62,14 @@ class Group(NamedTuple):
     """Whether an operand may move several points at once, so that their alignment matters."""
 
 
+class RowTiling(NamedTuple):
+    group: int
+    """The position of the group that has the rows' axes. The first group repeats its block."""
+    looped: bool
+    vector: int
+    warps: int
+
+
 class Tiling(NamedTuple):
     groups: tuple[Group, ...]
     """The tile's dimensions. The last is the one along which the target is quickest."""
@@ -71,9 +79,12 @@ class Tiling(NamedTuple):
     """Whether consecutive programs go along the first dimension, rather than the last."""
     bins: int = 0
     """If not 0, a tile first sums its values into this many bins, one for each index value."""
+    rows: RowTiling | None = None
 
     @property
     def warps(self) -> int:
+        if self.rows:
+            return self.rows.warps
         # Never more threads than elements: two that shared a complex one could tear it.
         elements = prod(group.block for group in self.groups)
         return min(max(WARPS, elements // (WARP * self.per_thread)), elements // WARP)
@@ -84,7 +95,7 @@ def tile(step: Pass, size: int) -> Tiling:
     if histogram := _histogram(step):
         return histogram
     if prod(step.shape) <= SMALL_PASS:
-        return Tiling((Group(tuple(target_order(step)), SMALL_TILE, False),), THREAD_ELEMENTS)
+        return Tiling((Group(tuple(axis_order(step.target)), SMALL_TILE, False),), THREAD_ELEMENTS)
     orders = axis_orders(step, size)
     tiling = _transposing(step.shape, orders, size) if orders[1:] else _rows(step, orders[0], size)
     *others, last = tiling.groups
@@ -96,12 +107,14 @@ def _rows(step: Pass, order: list[int], size: int) -> Tiling:
     """Rows of the target's fastest axes, stacked over all the others."""
     columns = _columns(step, order, size)
     rows = tuple(order[len(columns) :])
-    width, height = _count(step.shape, columns), _count(step.shape, rows)
+    width, height = points_of(step.shape, columns), points_of(step.shape, rows)
     widest = elements = _tile_elements(step.shape, TILE_BYTES // size)
     if step.combine in ("mul", "max", "min"):
         widest = elements = min(elements, RETRY_ELEMENTS)
     if not rows:
-        return Tiling((Group(columns, _block(width, widest, LINE_BYTES // size)),), THREAD_ELEMENTS)
+        return Tiling(
+            (Group(columns, block_for(width, widest, LINE_BYTES // size)),), THREAD_ELEMENTS
+        )
 
     banded = _picks_rows(step, columns[0], size)
     if banded:
@@ -109,9 +122,9 @@ def _rows(step: Pass, order: list[int], size: int) -> Tiling:
     elif any(lookup.strides[columns[0]] for lookup in step.lookups):
         widest = elements = _tile_elements(step.shape, SCATTERED_ELEMENTS)
     elif any(_reused(apart, columns, rows) for apart in input_distances(step)):
-        widest = max(min(REUSE_BYTES // size, elements), elements // _power_above(height))
-    across = _block(width, widest, LINE_BYTES // size)
-    down = min(elements // across, _power_above(height))
+        widest = max(min(REUSE_BYTES // size, elements), elements // power_above(height))
+    across = block_for(width, widest, LINE_BYTES // size)
+    down = min(elements // across, power_above(height))
     return Tiling((Group(rows, down, False), Group(columns, across)), THREAD_ELEMENTS, banded)
 
 
@@ -144,11 +157,11 @@ def _transposing(shape: Shape, orders: list[list[int]], size: int) -> Tiling:
     """A group for each order, as near to square as they allow, and one for the axes left over."""
     taken, rest = _deal_axes(shape, orders, size)
     most, per_thread = min(TRANSPOSE_BYTES // size, TRANSPOSE_ELEMENTS), THREAD_ELEMENTS
-    if any(axes[1:] and _count(shape, axes) * size % VECTOR_BYTES for axes in taken):
+    if any(axes[1:] and points_of(shape, axes) * size % VECTOR_BYTES for axes in taken):
         # With no vectors and several axes, each element's address takes registers of its own.
         most, per_thread = most // 2, min(THREAD_ELEMENTS // 2, SECTOR_BYTES // size)
     elements = _tile_elements(shape, most)
-    largest = [_block(_count(shape, axes), elements, WARP) for axes in taken]
+    largest = [block_for(points_of(shape, axes), elements, WARP) for axes in taken]
     blocks = [1] * len(taken)
     while prod(blocks) < min(elements, prod(largest)):
         growing = [i for i, block in enumerate(blocks) if block < largest[i]]
@@ -169,7 +182,7 @@ def _deal_axes(shape: Shape, orders: list[list[int]], size: int) -> tuple[list[S
         axis = next(axis for axis in orders[i] if axis in free)
         free.remove(axis)
         reached[i] *= shape[axis]
-        count = _count(shape, taken[i])
+        count = points_of(shape, taken[i])
         # Without vectors a group stops sooner: each further axis costs every element a division.
         block = WARP if count * size % VECTOR_BYTES else 2 * WARP
         if count < GROUP_POINTS and not _fills(count, block, GROUP_FILL):
@@ -191,7 +204,7 @@ def _histogram(step: Pass) -> Tiling | None:
         others
         or not stride
         or bins > HISTOGRAM_BINS
-        or _count(step.shape, summed) < HISTOGRAM_BLOCK
+        or points_of(step.shape, summed) < HISTOGRAM_BLOCK
     ):
         return None
     # Wide rows already spread over many addresses, and reading down their columns would be slow.
@@ -199,10 +212,10 @@ def _histogram(step: Pass) -> Tiling | None:
         return None
     rest = tuple(axis for axis in axes if axis not in summed)
     groups = (Group(rest, 1, False), Group(summed, HISTOGRAM_BLOCK))
-    return Tiling(groups, THREAD_ELEMENTS, bins=max(_power_above(bins), 2))
+    return Tiling(groups, THREAD_ELEMENTS, bins=max(power_above(bins), 2))
 
 
-def _count(shape: Shape, axes: Shape) -> int:
+def points_of(shape: Shape, axes: Shape) -> int:
     return prod(shape[axis] for axis in axes)
 
 
@@ -210,9 +223,9 @@ def _tile_elements(shape: Shape, most: int) -> int:
     return most if most <= MIDDLE_TILE or prod(shape) > most * BUSY_TILES else MIDDLE_TILE
 
 
-def _block(count: int, largest: int, smallest: int) -> int:
+def block_for(count: int, largest: int, smallest: int) -> int:
     """The largest block up to `largest` that leaves few lanes idle, but at least `smallest`."""
-    block = min(_power_above(count), largest)
+    block = min(power_above(count), largest)
     while block > smallest and not _fills(count, block, BLOCK_FILL):
         block //= 2
     return block
@@ -222,6 +235,6 @@ def _fills(count: int, block: int, percent: int) -> bool:
     return 100 * count >= percent * (-(-count // block) * block)
 
 
-def _power_above(count: int) -> int:
+def power_above(count: int) -> int:
     """The least power of two that is at least `count`."""
     return 1 << max(count - 1, 0).bit_length()

@@ -20,7 +20,7 @@ from math import prod
 from typing import Literal, NamedTuple
 
 from runners.ops.layout import Layout, Shape
-from runners.ops.program import Access, Extra, Pass, Program, starts_with_mean
+from runners.ops.program import Access, Pass, starts_with_mean
 from runners.ops.rules import Builder
 
 Turn = Literal["", "claim", "second", "follow", "lead"]
@@ -44,16 +44,17 @@ class Stage(NamedTuple):
     turn: Turn = ""
     seats: int = 0
     spacing: int = 0
-    """The distance between the partial results of consecutive updates."""
+    """The distance between the partial results of consecutive updates, or of splits."""
+    splits: int = 1
+    """The programs that share each row of a reduction: see `splitting`."""
 
 
-def widened(program: Program) -> tuple[tuple[Extra, ...], list[Stage]]:
-    """The slots to add to the program's own, and its passes as stages."""
-    build, passes = Builder(program.slots), program.passes
+def widened(build: Builder, passes: Sequence[Pass]) -> list[Stage]:
+    """The passes as stages. `build` has their slots, and takes the new ones."""
     stages: list[Stage] = []
     while passes:
         step = passes[0]
-        wider = _wider(step, program.slots[step.target.slot].dtype)
+        wider = _wider(step, build.slots[step.target.slot].dtype)
         taken = 4 if starts_with_mean(passes) else 1
         group, passes = passes[:taken], passes[taken:]
         if not wider or step.combine not in ("add", "mul") or not (step.is_shared or group[1:]):
@@ -62,7 +63,7 @@ def widened(program: Program) -> tuple[tuple[Extra, ...], list[Stage]]:
             stages += map(Stage, _through_a_copy(build, group, wider))
         else:
             stages += _in_turns(build, step, wider)
-    return tuple(build.extras), stages
+    return stages
 
 
 def _wider(step: Pass, dtype: str) -> str | None:
@@ -85,12 +86,14 @@ def _is_worth_copying(step: Pass) -> bool:
 def _through_a_copy(build: Builder, passes: Sequence[Pass], wider: str) -> list[Pass]:
     """The passes, on a copy without gaps of all that the first one's target reaches."""
     target = passes[0].target
-    axes = [(n, stride) for n, stride in passes[0].reach(target) if n > 1]
+    axes = [(n, abs(stride)) for n, stride in passes[0].reach(target) if n > 1]
     axes.sort(key=lambda axis: -axis[1])
     copy = Layout.dense([n for n, _ in axes], wider)
     slot, strides = build.extra(copy), tuple(stride for _, stride in axes)
 
     def closer(distance: int) -> int:
+        if distance < 0:
+            return -closer(-distance)
         pairs = zip(strides, copy.strides, strict=True)
         return next((distance // old * new for old, new in pairs if old <= distance), 0)
 
@@ -100,7 +103,8 @@ def _through_a_copy(build: Builder, passes: Sequence[Pass], wider: str) -> list[
         else step
         for step in passes
     ]
-    narrow, wide = Access(target.slot, strides, offset=target.offset), Access(slot, copy.strides)
+    narrow = Access(target.slot, strides, offset=target.offset - _behind(target))
+    wide = Access(slot, copy.strides)
     load, store = Pass(copy.shape, wide, (narrow,)), Pass(copy.shape, narrow, (wide,))
     return [load.simplified(), *moved, store.simplified()]
 
@@ -110,7 +114,13 @@ def _moved(access: Access, slot: int, change: Callable[[int], int]) -> Access:
         lookup._replace(digits=tuple((n, change(s) if n > 1 else 0) for n, s in lookup.digits))
         for lookup in access.lookups
     )
-    return Access(slot, tuple(map(change, access.strides)), tuple(lookups))
+    moved = Access(slot, tuple(map(change, access.strides)), tuple(lookups))
+    return moved._replace(offset=_behind(moved))
+
+
+def _behind(target: Access) -> int:
+    """How far before its offset a target reaches, where an index counts backwards."""
+    return sum((1 - n) * s for lookup in target.lookups for n, s in lookup.digits if s < 0)
 
 
 def _in_turns(build: Builder, step: Pass, wider: str) -> list[Stage]:
