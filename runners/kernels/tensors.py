@@ -45,9 +45,9 @@ def described(
 
     def each(name: str, role: Role, value: Any) -> Any:
         if isinstance(value, list | tuple):
-            return [each(f"{name}[{at}]", "index", item) for at, item in enumerate(value)]
+            return [each(f"{name}[{at}]", role, item) for at, item in enumerate(value)]
         if isinstance(value, torch.Tensor):
-            return layout(name, value, role in ("index", "offsets"))
+            return layout(name, value, role in ("index", "indices", "offsets"))
         return number(value) if role == "operand" else value
 
     return list(map(each, roles, roles.values(), arguments))

@@ -99,7 +99,9 @@ def lower(rule: Rule, operands: Operands, named: Mapping[str, Any]) -> Program:
         else formula.cast(build.load(formula, build.whole(next(slots), rank)), dtype)
         for operand, dtype in zip(operands.values(), computation.takes, strict=True)
     ]
-    value = formula.cast(computation.value(formula, *values), computation.dtype)
+    value, stored = computation.value(formula, *values), build.slots[slot].dtype
+    if rule is copied or stored != computation.dtype:
+        value = formula.cast(formula.cast(value, computation.dtype), stored)
     build.compute(new.shape, build.whole(slot, rank), formula, value)
     return build.program(slot)
 

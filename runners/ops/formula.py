@@ -62,7 +62,7 @@ class Formula:
             else:
                 value = self.apply(op, *(values[at] for at in args))
             values.append(value)
-        return values[-1]
+        return self.cast(values[-1], dtype) if step.rounds else values[-1]
 
     def finish(
         self,
@@ -75,16 +75,17 @@ class Formula:
     ) -> Pass:
         """The pass that takes `value` to a target of `dtype`, in the fast form if it has one."""
         last = self._nodes[value]
-        if last.op == "cast" and last.dtype == dtype and combine == "set":
+        if rounds := last.op == "cast" and last.dtype == dtype and combine == "set":
             value = last.args[0]
         factors = self._as_product(value, dtype) if DTYPES[dtype].size > 1 else None
         if factors and len(factors) <= (2 if combine in ("set", "add") else 1):
-            return Pass(shape, target, factors, combine)
+            return Pass(shape, target, factors, combine, rounds=rounds)
         kept = self._needed(value)
         if not any(node.op in REDUCTIONS for node in kept._nodes):
             reduced = ()
         nodes, windows = tuple(kept._nodes), tuple(kept._windows)
-        return Pass(shape, target, tuple(kept._factors), combine, False, nodes, windows, reduced)
+        step = Pass(shape, target, tuple(kept._factors), combine, False, nodes, windows, reduced)
+        return step._replace(rounds=rounds)
 
     def _node(self, op: str, dtype: str, *args: int) -> int:
         return _entered(self._nodes, Node(op, dtype, args))

@@ -6,12 +6,12 @@ from functools import cached_property
 from inspect import Parameter, signature
 from typing import Any, Literal
 
-from runners.ops import bags, elementwise, reads, reductions, writes
+from runners.ops import bags, elementwise, moves, reads, reductions, writes
 from runners.ops.layout import Layout
 from runners.ops.program import Program
 
 Arguments = Mapping[str, Any]
-Family = Literal["elementwise", "reduction", "bag", "read", "write"]
+Family = Literal["elementwise", "reduction", "bag", "read", "write", "move"]
 Role = Literal[
     "data", "operand", "condition", "weights", "index", "indices", "offsets",
     "dim", "dims", "keepdim", "flag", "reduce", "mode", "out",
@@ -28,6 +28,7 @@ _FAMILIES = {
     "bag": bags,
     "read": reads,
     "write": writes,
+    "move": moves,
 }
 
 

@@ -11,7 +11,7 @@ has them anywhere. A reduction is a node of the expression, taken over the pass'
 
 from collections.abc import Callable, Iterator, Sequence
 from math import inf
-from typing import Any, Literal, NamedTuple, Self
+from typing import Any, Literal, NamedTuple, Self, TypeVar
 
 from runners.ops.expression import Node
 from runners.ops.layout import Layout, Shape
@@ -71,6 +71,9 @@ class Access(NamedTuple):
         )
 
 
+_Part = TypeVar("_Part", Access, Lookup)
+
+
 class Pass(NamedTuple):
     shape: Shape
     target: Access
@@ -92,6 +95,8 @@ class Pass(NamedTuple):
     """Makes rows ragged. The shape is then (rows, entries, width), of which any may be 1, and row r
     has only the entries from segments[r] up to segments[r + 1], or to the end for the last row.
     These must start at 0 and never fall or pass the end, or it is an error as a bad index is."""
+    rounds: bool = False
+    """Whether the store is a cast that was asked for, which fusion must then keep."""
 
     @property
     def lookups(self) -> list[Lookup]:
@@ -119,6 +124,16 @@ class Pass(NamedTuple):
         ]
         lookups = operand.lookups if isinstance(operand, Access) else ()
         return axes + [digit for lookup in lookups for digit in lookup.digits]
+
+    def fenced(
+        self, operand: Access | Lookup, windows: Sequence[Window]
+    ) -> tuple[int, list[tuple[int, int]]]:
+        """An operand's offset at the first point inside `windows`, and its `reach` from there."""
+        shape, offset = list(self.shape), operand.offset
+        for window in windows:
+            shape[window.axis] = window.stop - window.start
+            offset += window.start * operand.strides[window.axis]
+        return offset, self._replace(shape=tuple(shape)).reach(operand)
 
     def all_strides(self) -> Iterator[Shape]:
         """The strides of the target, of each factor, and of their lookups and windows."""
@@ -190,16 +205,17 @@ class Pass(NamedTuple):
     def _reversed(self, axis: int) -> Self:
         extent = self.shape[axis]
 
-        def turned(part: Any) -> Any:
-            strides = tuple(-s if at == axis else s for at, s in enumerate(part.strides))
-            offset = part.offset + (extent - 1) * part.strides[axis]
-            return part._replace(strides=strides, offset=offset)
-
         def mirrored(window: Window) -> Window:
             mirror = Window(window.strides, extent - window.stop, extent - window.start)
             return mirror if window.axis == axis else window
 
-        return self.readdressed(turned).rewindowed(mirrored)
+        return self.readdressed(lambda part: backwards(part, axis, extent)).rewindowed(mirrored)
+
+
+def backwards(part: _Part, axis: int, extent: int) -> _Part:
+    """`part` walked from the other end of an axis."""
+    strides = tuple(-s if at == axis else s for at, s in enumerate(part.strides))
+    return part._replace(strides=strides, offset=part.offset + (extent - 1) * part.strides[axis])
 
 
 def starts_with_mean(passes: Sequence[Pass]) -> bool:

@@ -6,7 +6,7 @@ from typing import get_args
 from runners.ops.expression import ARITY, COMPARISONS, REDUCTIONS, Node, held
 from runners.ops.layout import DTYPES, Layout
 from runners.ops.overlap import overlaps_itself
-from runners.ops.program import Combine, Pass, Program, starts_with_mean
+from runners.ops.program import Access, Combine, Lookup, Pass, Program, starts_with_mean
 from runners.ops.promotion import REAL_OF
 
 
@@ -66,13 +66,7 @@ def _stray_access(step: Pass, slots: tuple[Layout, ...]) -> str | None:
             return f"there is no slot {operand.slot}"
         if len(operand.strides) != len(step.shape):
             return f"the strides {operand.strides} do not go with its shape {step.shape}"
-        shape, offset = list(step.shape), operand.offset
-        for window in access.windows:
-            shape[window.axis] = window.stop - window.start
-            offset += window.start * operand.strides[window.axis]
-        if not _inside(
-            offset, step._replace(shape=tuple(shape)).reach(operand), slots[operand.slot]
-        ):
+        if not _inside(*step.fenced(operand, access.windows), slots[operand.slot]):
             return f"it reaches outside slot {operand.slot}, which is {slots[operand.slot]}"
     return None
 

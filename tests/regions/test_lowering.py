@@ -45,7 +45,7 @@ SPELLINGS = {
     "mul_": (lambda x, y, i: x[i].mul_(y), 1),
     "mul_, then a sum": (lambda x, y, i: y.index_add_(0, i, x[i].mul_(x)), 1),
     "an input scaled in place": (lambda x, y, i: y.mul_(x[i]), 1),
-    "three factors": (lambda x, y, i: x[i] * y * 2, 2),
+    "three factors": (lambda x, y, i: x[i] * y * 2, 1),
     "zeros": (lambda x, y, i: torch.zeros(6, 8).index_add_(0, i, x[i] * y), 2),
     "zeros, out of place": (lambda x, y, i: torch.zeros_like(x).index_add(0, i, x[i] * y), 2),
     "new_zeros": (lambda x, y, i: x.new_zeros(6, 8).scatter_add_(0, wide(i), x * y), 2),
@@ -54,7 +54,7 @@ SPELLINGS = {
     "zero_": (lambda x, y, i: y.zero_().index_put_((i,), x * x, accumulate=True), 2),
     "clone": (lambda x, y, i: y.clone().index_copy_(0, i, x * y), 2),
     "a maximum": (lambda x, y, i: y.scatter_reduce_(0, wide(i), x[i], "amax"), 1),
-    "a maximum of products": (lambda x, y, i: y.scatter_reduce_(0, wide(i), x * x, "amax"), 2),
+    "a maximum of products": (lambda x, y, i: y.scatter_reduce_(0, wide(i), x * x, "amax"), 1),
     "a mean": (lambda x, y, i: y.scatter_reduce_(0, wide(i), x * x, "mean"), 4),
     "a scalar source": (lambda x, y, i: x.scatter_(1, i[:, None], 5), 1),
     "index_fill_": (lambda x, y, i: x.index_fill_(-1, i, 5), 1),
@@ -78,7 +78,7 @@ SPELLINGS = {
     "a conjugate product": (lambda x, y, i: (as_complex(x) * as_complex(y)).conj().clone(), 1),
     "a computed index": (lambda x, y, i: x[i[i]] * y, 2),
     "a value that is also returned": (lambda x, y, i: ((rows := x[i]) * y, rows), 2),
-    "a value read twice": (lambda x, y, i: (rows := x[i]) * rows, 2),
+    "a value read twice": (lambda x, y, i: (rows := x[i]) * rows, 1),
     "a write to what was read": (lambda x, y, i: x.index_add_(0, i.view(6), x[i] * y), 2),
     "a write between": (lambda x, y, i: (x[i], x.zero_())[0] * y, 3),
     "a write to the index between": (lambda x, y, i: (x[i], i.zero_())[0] * y, 3),
@@ -172,11 +172,9 @@ def test_arguments_unlike_the_traced_ones_are_refused(backend):
 @pytest.mark.parametrize(
     ("function", "named"),
     [
-        (lambda x, y, i: (x[i] + y).relu(), "add, relu"),
+        (lambda x, y, i: (x[i].sin() + y).cumsum(0), "sin, cumsum"),
         (lambda x, y, i: x.index_add(0, i, y, alpha=2), "index_add"),
-        (lambda x, y, i: x.double(), "_to_copy"),
-        (lambda x, y, i: x * i[:, None], "mul .*i64"),
-        (lambda x, y, i: i * 0.5, "mul"),
+        (lambda x, y, i: x.to(torch.int16), "_to_copy .*int16"),
         (lambda x, y, i: x[x > 3], "index"),
         (lambda x, y, i: x * y[0, 0].item(), "_local_scalar_dense"),
     ],
@@ -186,9 +184,9 @@ def test_other_ops_are_unsupported_by_name(function, named, backend):
         regions.bind(function, arguments(), backend)
 
 
-def test_a_constant_that_the_dtype_cannot_hold_is_unsupported(backend):
-    with pytest.raises(NotImplementedError, match="mul"):
-        regions.bind(lambda x: x * 1e5, [torch.full((3,), 1e-3, dtype=torch.float16)], backend)
+def test_a_number_that_the_dtype_cannot_hold_is_not_rounded_to_it(backend):
+    x = torch.full((3,), 1e-3, dtype=torch.float16)
+    assert torch.equal(regions.bind(lambda x: x * 1e5, [x], backend)(x), x * 1e5)
 
 
 def test_a_backend_needs_only_the_ops_of_the_graph():
@@ -204,13 +202,15 @@ def test_control_flow_on_values_runs_in_eager_only(backend):
 
     assert regions.bind(function, arguments(), torch_eager) is function
     assert regions.account(function, arguments()).temp_bytes is None
-    with pytest.raises(regions.RegionError, match=r"cannot be traced .*control flow"):
+    with pytest.raises(NotImplementedError, match=r"cannot be traced: its control flow"):
         regions.bind(function, arguments(), backend)
 
 
 def test_each_value_has_its_role():
+    two = torch.tensor(2.0)
+
     def function(x, y, i):
-        y.index_add_(0, i, x * 2)
+        y.index_add_(0, i, x * two)
         return x[i]
 
     graph = trace(function, arguments())

@@ -16,7 +16,7 @@ LAYERS, BYTES = re.findall(r"```python\n(.*?)```", MANUAL, re.DOTALL)
 FAULTY_CASES = """
   - {name: missing, op: region, fn: "layers.py:nowhere", args: [[4]]}
   - {name: branching, op: region, fn: "layers.py:branching", args: [[4]]}
-  - {name: foreign, op: region, fn: "torch:relu", args: [[4]]}
+  - {name: foreign, op: region, fn: "torch:sin", args: [[4]]}
 """
 BRANCHING = """
 def branching(x):
@@ -39,13 +39,13 @@ def test_the_example_runs_and_faulty_functions_cost_only_their_own_cells(tmp_pat
         ("missing", "torch"): "error",
         ("missing", "numpy"): "error",
         ("branching", "torch"): "ok",
-        ("branching", "numpy"): "error",
+        ("branching", "numpy"): "unsupported",
         ("foreign", "torch"): "ok",
         ("foreign", "numpy"): "unsupported",
     }
     assert "layers.py:nowhere does not exist" in cells["missing", "torch"]["detail"]
     assert "cannot be traced" in cells["branching", "numpy"]["detail"]
-    assert "relu" in cells["foreign", "numpy"]["detail"]
+    assert "sin" in cells["foreign", "numpy"]["detail"]
     row = cells["message_passing", "numpy"]
     assert row["bytes"] <= row["naive_bytes"] < row["unfused_bytes"]
     assert row["temp_bytes"] == row["temp_bytes_no_reuse"] == 2 * 5000 * 128 * 4

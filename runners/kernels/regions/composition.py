@@ -1,56 +1,187 @@
-"""The algebra of fusion: putting one pass's factors in the place of another's read of its result.
+"""The algebra of fusion: putting one pass's expression where another reads its result.
 
-Nothing here knows about aliasing or about other readers; `fusion` decides what is safe.
+Nothing here knows about aliasing, other readers or cost: `fusion` decides what is safe and pays.
 """
 
 from collections.abc import Callable
-from typing import NamedTuple
+from math import prod
+from typing import Any, NamedTuple
 
-from runners.ops.byteset import Box
-from runners.ops.layout import Shape
-from runners.ops.program import Access, Pass
-
-
-class Piece(NamedTuple):
-    """An axis of the fused pass. One step on it is a whole number of steps on an axis of each."""
-
-    extent: int
-    consumer: tuple[int, int]
-    producer: tuple[int, int]
-    """Each is an axis and that number."""
+from runners.kernels.regions.coordinates import Correspondence, correspondence
+from runners.ops.expression import COMPARISONS, held
+from runners.ops.formula import Formula
+from runners.ops.layout import DTYPES, Layout, Shape
+from runners.ops.program import Access, Pass, Window
 
 
-def substitute(producer: Pass, consumer: Pass, position: int) -> Pass | None:
-    """`consumer` with its factor at `position` computed as `producer` would, if one pass can."""
-    read = consumer.factors[position]
-    most = 2 if consumer.combine in ("set", "add") else 1
-    if producer.combine != "set" or len(producer.factors) + len(consumer.factors) - 1 > most:
+class Typed(NamedTuple):
+    step: Pass
+    dtype: str
+    """Its target's."""
+
+
+def substitute(producer: Typed, consumer: Typed, read: Access) -> Pass | None:
+    """`consumer` with the factors placed as `read` computed as `producer` would, if a pass can."""
+    source, reader, seen = producer.step, consumer.step, read
+    if source.combine != "set" or source.target.lookups or read.lookups:
         return None
-    if producer.target.lookups or read.lookups:
+    if source.segments or reader.segments or reader.combine == "divide":
         return None
-    # Reading only a part would leave some of the producer's indices unchecked.
-    if _elements(producer.shape, producer.target) != _elements(consumer.shape, read):
+    if source.reduced:
+        if read.windows or reader.combine != "set" or reader.target.lookups or reader.is_shared:
+            return None
+        if gives_one_value_a_row(source):
+            if (spread := _at_each_point_of_a_row(source, reader, read)) is None:
+                return None
+            source, reader, seen = spread
+    common = correspondence(source.shape, source.target, reader.shape, seen)
+    if common is None or not _keeps_rows_and_indices(source, reader, common):
         return None
-    pieces = _common_axes(producer, consumer.shape, read.strides)
-    if pieces is None:
+    outer = reader.restride(common.shape, common.of_consumer)
+    fenced = [w._replace(strides=common.of_consumer(w.strides)) for w in read.windows]
+    inner = _moved(source, common, fenced)
+    if inner is None or not all(map(_is_on_one_axis, _windows(outer))):
         return None
-    shape = tuple(piece.extent for piece in pieces)
-    fused = consumer.restride(shape, _along([piece.consumer for piece in pieces]))
-    inlined = producer.restride(shape, _along([piece.producer for piece in pieces])).factors
-    inlined = tuple(
-        factor._replace(conj=factor.conj != read.conj, neg=factor.neg != (read.neg and nth == 0))
-        for nth, factor in enumerate(inlined)
+    if inner.reduced and outer.reduced and inner.reduced != outer.reduced:
+        return None
+    formula = Formula()
+    rounded = _needs_rounding(producer.dtype, consumer, read)
+    value = formula.replay(inner, producer.dtype)
+    value = formula.cast(value, producer.dtype if rounded else held(producer.dtype))
+
+    def load(position: int, dtype: str) -> int:
+        factor = outer.factors[position]
+        if not is_same_read(consumer.step.factors[position], read):
+            return formula.load(factor, dtype)
+        conjugated = formula.apply("conj", value) if factor.conj else value
+        return formula.apply("neg", conjugated) if factor.neg else conjugated
+
+    result, rows = formula.replay(outer, consumer.dtype, load), inner.reduced or outer.reduced
+    fused = formula.finish(result, outer.shape, outer.target, consumer.dtype, outer.combine, rows)
+    return fused._replace(precise=outer.precise).simplified()
+
+
+def is_same_read(a: Access, b: Access) -> bool:
+    return (a.slot, a.windows) == (b.slot, b.windows) and a.is_placed_as(b)
+
+
+def reads_all(producer: Pass, shape: Shape, read: Access) -> bool:
+    """Whether `read` takes every element that `producer` wrote."""
+    kept = [at for at, stride in enumerate(producer.target.strides) if stride]
+    extents = tuple(producer.shape[at] for at in kept)
+    written = producer.target._replace(strides=tuple(producer.target.strides[at] for at in kept))
+    common = None if read.windows else correspondence(extents, written, shape, read)
+    return common is not None and all(common.covers(*axis) for axis in enumerate(extents))
+
+
+def gives_one_value_a_row(step: Pass) -> bool:
+    axes = zip(step.target.strides, step.row_axes, strict=True)
+    return any(in_row and not stride for stride, in_row in axes)
+
+
+def _at_each_point_of_a_row(
+    source: Pass, reader: Pass, read: Access
+) -> tuple[Pass, Pass, Access] | None:
+    """A reduction and its reader, as if it stored its value once for each point of the row.
+
+    The reader's broadcast axes then walk those copies. If it has none, it is given the row.
+    """
+    length = prod(n for n, in_row in zip(source.shape, source.reduced, strict=True) if in_row)
+    if all(read.strides) and not reader.reduced:
+        reader = reader.restride((*reader.shape, length), lambda strides: (*strides, 0))
+        read = read._replace(strides=(*read.strides, 0))
+    if (
+        prod(n for n, stride in zip(reader.shape, read.strides, strict=True) if not stride)
+        != length
+    ):
+        return None
+
+    def spread(access: Access, shape: Shape) -> Access:
+        axes = list(zip(shape, access.strides, strict=True))
+        copies = Layout.dense([1 if stride else n for n, stride in axes], "i64").strides
+        strides = tuple(s * length if s else c for (_, s), c in zip(axes, copies, strict=True))
+        return access._replace(strides=strides, offset=access.offset * length)
+
+    target = spread(source.target, source.shape)
+    return source._replace(target=target), reader, spread(read, reader.shape)
+
+
+def _keeps_rows_and_indices(source: Pass, reader: Pass, common: Correspondence) -> bool:
+    """Whether each row is still walked once, and no index of the producer goes unchecked."""
+    for axis, (extent, in_row) in enumerate(zip(source.shape, source.row_axes, strict=True)):
+        needed = in_row or any(lookup.strides[axis] for lookup in source.lookups)
+        if needed and not common.covers(axis, extent):
+            return False
+    if not source.reduced:
+        return True
+    # No row may be computed twice, and the target moves along all of a row or none of it.
+    axes = zip(
+        common.of_consumer(reader.target.strides), common.of_producer(source.reduced), strict=True
     )
-    factors = (*fused.factors[:position], *inlined, *fused.factors[position + 1 :])
-    return fused._replace(factors=factors).simplified()
+    uniform = len({bool(move) for move, in_row in axes if in_row}) == 1
+    return uniform and all(piece.producer[1] for piece in common.pieces)
 
 
-def in_pairs(step: Pass, complex_slot: Callable[[int], int]) -> Pass | None:
+def _moved(source: Pass, common: Correspondence, fences: list[Window]) -> Pass | None:
+    """`source` over the axes of the fused pass, reading nothing outside the `fences`."""
+
+    def from_origin(part: Any) -> Any:
+        moves = zip(common.origin, part.strides, strict=True)
+        return part._replace(offset=part.offset + sum(at * stride for at, stride in moves))
+
+    def shifted(window: Window) -> Window:
+        first = common.origin[window.axis]
+        return Window(window.strides, window.start - first, window.stop - first)
+
+    def clipped(window: Window) -> Window:
+        extent = common.shape[window.axis]
+        return Window(window.strides, max(window.start, 0), min(window.stop, extent))
+
+    def fenced(factor: Access) -> Access:
+        own = {window.axis: window for window in factor.windows}
+        for fence in fences:
+            _, start, stop = own.get(fence.axis, fence)
+            own[fence.axis] = Window(fence.strides, max(start, fence.start), min(stop, fence.stop))
+        return factor._replace(windows=tuple(own.values()))
+
+    step = source.readdressed(from_origin).rewindowed(shifted)
+    step = step.restride(common.shape, common.of_producer)
+    if not all(map(_is_on_one_axis, [*_windows(step), *fences])):
+        return None
+    step = step.rewindowed(clipped)
+    step = step._replace(factors=tuple(map(fenced, step.factors)))
+    return step if all(window.start < window.stop for window in _windows(step)) else None
+
+
+def _windows(step: Pass) -> list[Window]:
+    return [*step.windows, *(window for factor in step.factors for window in factor.windows)]
+
+
+def _is_on_one_axis(window: Window) -> bool:
+    return [stride for stride in window.strides if stride] == [1]
+
+
+def _needs_rounding(dtype: str, consumer: Typed, read: Access) -> bool:
+    """A 16-bit float goes on unrounded into arithmetic. A comparison or a cast would show that."""
+    if DTYPES[dtype].kind != "float":
+        return True
+    nodes, factors = consumer.step.expression, consumer.step.factors
+    loads = {
+        at
+        for at, (op, _, args) in enumerate(nodes)
+        if op == "load" and is_same_read(factors[args[0]], read)
+    }
+    exact = (node for node in nodes if node.op in ("cast", *COMPARISONS))
+    is_cast = len(nodes) - 1 in loads and consumer.dtype != dtype
+    return is_cast or any(loads.intersection(node.operands) for node in exact)
+
+
+def in_pairs(step: Pass, complex_slot: Callable[[Access], int]) -> Pass | None:
     """A pass that moves or adds real numbers, as one over complex numbers, if they come in pairs.
 
     This is what lets a chain fuse across `view_as_real` and `view_as_complex`.
     """
-    if len(step.factors) > 1 or step.combine not in ("set", "add"):
+    if step.expression or len(step.factors) > 1 or step.combine not in ("set", "add"):
         return None
     accesses = (step.target, *step.factors)
     lookups = step.lookups
@@ -68,7 +199,7 @@ def in_pairs(step: Pass, complex_slot: Callable[[int], int]) -> Pass | None:
 
     def halved(access: Access) -> Access:
         return access._replace(
-            slot=complex_slot(access.slot),
+            slot=complex_slot(access),
             offset=access.offset // 2,
             strides=tuple(1 if at == axis else s // 2 for at, s in enumerate(access.strides)),
             lookups=tuple(
@@ -80,37 +211,3 @@ def in_pairs(step: Pass, complex_slot: Callable[[int], int]) -> Pass | None:
     shape = (*step.shape[:axis], extent // 2, *step.shape[axis + 1 :])
     target, factor = map(halved, accesses)
     return step._replace(shape=shape, target=target, factors=(factor,)).simplified()
-
-
-def _elements(shape: Shape, access: Access) -> Box:
-    return Box.of(access.offset, 1, zip(shape, access.strides, strict=True))
-
-
-def _along(steps: list[tuple[int, int]]) -> Callable[[Shape], Shape]:
-    return lambda strides: tuple(strides[axis] * count if count else 0 for axis, count in steps)
-
-
-def _common_axes(producer: Pass, shape: Shape, strides: Shape) -> list[Piece] | None:
-    """Splits the axes of a read until each piece stays on one of the producer's axes."""
-    written = producer.target.strides
-    furthest = [0] * len(written)
-    pieces = []
-    for axis, (extent, stride) in enumerate(zip(shape, strides, strict=True)):
-        if stride == 0:
-            pieces.append(Piece(extent, (axis, 1), (0, 0)))
-            continue
-        done = 1
-        while done < extent:
-            distance, left = stride * done, extent // done
-            fits = [(s, at) for at, s in enumerate(written) if distance % s == 0]
-            if not fits:
-                return None
-            unit, at = max(fits)
-            count = distance // unit
-            taken = min(left, producer.shape[at] // count)
-            furthest[at] += (taken - 1) * count
-            if taken < 2 or left % taken or furthest[at] >= producer.shape[at]:
-                return None
-            pieces.append(Piece(taken, (axis, done), (at, count)))
-            done *= taken
-    return pieces

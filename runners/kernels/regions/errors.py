@@ -4,7 +4,7 @@ ELSEWHERE = "torch and torch-compile run any function"
 
 
 class RegionError(Exception):
-    """A function that cannot be imported, run or traced."""
+    """A function that cannot be imported or run."""
 
 
 def summary(error: BaseException) -> str:

@@ -1,174 +1,194 @@
-"""Lowers a graph to passes, and fuses each pass into the only one that reads its result."""
+"""Fuses each pass into those that read its result, wherever that is safe and saves traffic."""
 
-from collections.abc import Callable, Iterator, Sequence
-from functools import partial
+from collections.abc import Callable, Collection, Hashable
 from math import prod
-from typing import Any, NamedTuple
 
-import torch
-from torch import Tensor
+from runners.kernels.regions.chain import Chain
+from runners.kernels.regions.composition import (
+    Typed,
+    gives_one_value_a_row,
+    in_pairs,
+    is_same_read,
+    reads_all,
+    substitute,
+)
+from runners.ops.expression import LEAVES, REDUCTIONS, TRANSCENDENTAL
+from runners.ops.layout import DTYPES, Shape
+from runners.ops.program import Access, Lookup, Pass
+from runners.ops.promotion import REAL_OF
 
-from runners.kernels.calls import Call
-from runners.kernels.regions.composition import in_pairs, substitute
-from runners.kernels.regions.graph import Copy, Graph
-from runners.kernels.storage import Storage, storage_of, tensors_in
-from runners.kernels.tensors import layout_of, torch_dtype
-from runners.ops.layout import Layout, Shape
-from runners.ops.program import Access, Extra, Lookup, Pass, Program, starts_with_mean
+MOST_NODES, MOST_FACTORS = 64, 12
+"""Beyond these a pass's values no longer fit in a CPU's L1 cache, or a GPU's registers."""
+MOST_RECOMPUTED = 3
+"""Arithmetic primitives that are done again rather than stored: about the cost of a load."""
+MANY_ROWS, SHORT_ROW = 64, 1 << 14
+"""A row that is reduced and then rewritten stays with one thread. So there must be rows enough to
+go round, or so little work in one that this does not matter."""
 
-_COMPLEX_OF = {torch.float32: torch.complex64, torch.float64: torch.complex128}
+_MOVING = (*LEAVES, "cast", "neg", "conj", "where")
 
-
-class FusedPass(NamedTuple):
-    """A program of one pass or of one mean, and the values that are its arguments."""
-
-    program: Program
-    tensors: list[Tensor]
-
-    @property
-    def written(self) -> list[Tensor]:
-        return [self.tensors[self.program.result]]
-
-
-def fuse(graph: Graph, works: Sequence[Call | Copy]) -> list[FusedPass]:
-    """The work of the graph's steps, as kernels to run in order."""
-    memories = _Memories()
-    passes = [step for work in works for step in _lowered(graph, work, memories)]
-    lasting = {*graph.captured, *map(storage_of, tensors_in([graph.inputs, graph.result]))}
-    while shorter := _fuse_one(passes, memories, lasting):
-        passes = shorter
-    kernels = []
-    while passes:
-        # A mean's four passes stay in one program, whose kernel need not round the sums first.
-        is_narrow = memories.dtype(passes[0].target).itemsize == 2
-        count = 4 if is_narrow and starts_with_mean(passes) else 1
-        kernels.append(_kernel(passes[:count], memories))
-        del passes[:count]
-    return kernels
+Reads = list[tuple[Pass, Access]]
+Rule = Callable[[Chain, Pass, Reads], bool]
 
 
-class _Memories:
-    """The slots that all passes share: each is a whole storage, seen as one dtype."""
-
-    def __init__(self) -> None:
-        self._slots: list[tuple[torch.UntypedStorage, torch.dtype]] = []
-        self._storages: list[Storage] = []
-
-    def add(self, memory: torch.UntypedStorage, dtype: torch.dtype) -> int:
-        self._slots.append((memory, dtype))
-        self._storages.append(Storage(memory))
-        return len(self._slots) - 1
-
-    def dtype(self, access: Access) -> torch.dtype:
-        return self._slots[access.slot][1]
-
-    def as_complex(self, slot: int) -> int:
-        memory, dtype = self._slots[slot]
-        return self.add(memory, _COMPLEX_OF[dtype])
-
-    def storage(self, access: Access | Lookup) -> Storage:
-        return self._storages[access.slot]
-
-    def read_by(self, step: Pass) -> list[Storage]:
-        """The storage of each factor and of each index."""
-        return [*map(self.storage, step.factors), *map(self.storage, step.lookups)]
-
-    def used_by(self, step: Pass) -> list[Storage]:
-        return [self.storage(step.target), *self.read_by(step)]
-
-    def view(self, access: Access | Lookup, shape: Shape, strides: Shape) -> Tensor:
-        memory, dtype = self._slots[access.slot]
-        return torch.empty(0, dtype=dtype, device="meta").set_(
-            memory, access.offset, shape, strides
-        )
+def fuse(chain: Chain, lasting: Collection[Hashable]) -> None:
+    """Shortens `chain`. The `lasting` memories are those that outlive it."""
+    # A pass that has taken in a reduction can join few others, so that comes last.
+    rules = (_is_computed_once, _is_cheaper_than_storing, _spreads_over_its_rows)
+    while any(_sweep(chain, lasting, rule) for rule in rules):
+        pass
 
 
-def _lowered(graph: Graph, work: Call | Copy, memories: _Memories) -> Iterator[Pass]:
-    program, tensors = work.lower(), work.tensors
-    for layout, constant in program.extras:
-        dtype = torch_dtype(layout.dtype)
-        extra = torch.empty_strided(layout.shape, layout.strides, dtype=dtype, device="meta")
-        tensors.append(extra if constant is None else graph.constant(constant, extra))
-    slots = [memories.add(tensor.untyped_storage(), tensor.dtype) for tensor in tensors]
-
-    def shared(access: Access | Lookup) -> Access | Lookup:
-        offset = access.offset + int(tensors[access.slot].storage_offset())
-        return access._replace(slot=slots[access.slot], offset=offset)
-
-    for step in program.passes:
-        yield _readdressed(step, shared)
+def _sweep(chain: Chain, lasting: Collection[Hashable], pays: Rule) -> bool:
+    passes, before, at = chain.passes, len(chain.passes), 0
+    while at < len(passes):
+        if (readers := _fused_readers(chain, at, lasting, pays)) is not None:
+            for position, reader in readers.items():
+                passes[position] = reader
+            del passes[at]
+        else:
+            at += 1
+    return len(passes) < before
 
 
-def _fuse_one(passes: list[Pass], memories: _Memories, lasting: set[Storage]) -> list[Pass] | None:
-    """`passes` with the first producer that can be fused merged into its consumer."""
-    for at, producer in enumerate(passes):
-        value = memories.storage(producer.target)
-        users = [k for k in range(at + 1, len(passes)) if value in memories.used_by(passes[k])]
-        if not users:
-            continue
-        first, consumer = users[0], passes[users[0]]
-        # The producer's reads move to the consumer's time, so nothing up to there may write them.
-        sources = memories.read_by(producer)
-        if any(memories.storage(step.target) in sources for step in passes[at + 1 : first + 1]):
-            continue
-        if memories.read_by(consumer).count(value) != 1:
-            continue
-        for position, factor in enumerate(consumer.factors):
-            if memories.storage(factor) != value:
-                continue
-            if memories.storage(consumer.target) == value:
-                # As in `value *= w`, which replaces all that it reads.
-                unneeded = consumer.combine == "set" and _same_elements(consumer.target, factor)
-            else:
-                unneeded = len(users) == 1 and value not in lasting
-            if unneeded and (fused := _composed(producer, consumer, position, memories)):
-                return [*passes[:at], *passes[at + 1 : first], fused, *passes[first + 1 :]]
-    return None
+def _fused_readers(
+    chain: Chain, at: int, lasting: Collection[Hashable], pays: Rule
+) -> dict[int, Pass] | None:
+    """By position, what the readers of the pass `at` become if it goes."""
+    producer = chain.passes[at]
+    if producer.combine != "set" or producer.target.lookups:
+        return None
+    if (readers := _readers(chain, at, lasting)) is None:
+        return None
+    reads: Reads = []
+    for reader in readers.values():
+        own = chain.reads(reader, chain.memory(producer.target))
+        if len(own) != sum(factor in own and not factor.lookups for factor in reader.factors):
+            return None
+        factors = [factor for factor in reader.factors if factor in own]
+        reads += [(reader, read) for read in _distinct(factors)]
+    if not reads:
+        # Unused work goes, unless it could still report a bad index.
+        return None if producer.lookups else {}
+    if not pays(chain, producer, reads):
+        return None
+    fused = {}
+    for position, reader in readers.items():
+        if (step := _composed(chain, producer, reader)) is None or not _is_sound(chain, step):
+            return None
+        fused[position] = step
+    return fused
 
 
-def _same_elements(a: Access, b: Access) -> bool:
-    return (a.offset, a.strides, a.lookups) == (b.offset, b.strides, b.lookups)
+def _readers(chain: Chain, at: int, lasting: Collection[Hashable]) -> dict[int, Pass] | None:
+    """All that need what a pass wrote. None if it must be stored, or its operands change first."""
+    producer, readers = chain.passes[at], {}
+    value, sources = chain.memory(producer.target), set(map(chain.memory, producer.reads))
+    is_stale = False
+    for position, step in enumerate(chain.passes[at + 1 :], at + 1):
+        written = chain.memory(step.target)
+        if chain.reads(step, value):
+            if is_stale:
+                return None
+            readers[position] = step
+        if written == value:
+            # As in `value *= w`, which replaces all that it reads.
+            replaces = step.combine == "set" and step.target.slot == producer.target.slot
+            whole = (
+                replaces
+                and not step.target.lookups
+                and reads_all(producer, step.shape, step.target)
+            )
+            return readers if whole else None
+        is_stale |= written in sources
+    return None if value in lasting else readers
 
 
-def _composed(producer: Pass, consumer: Pass, position: int, memories: _Memories) -> Pass | None:
-    written, read = memories.dtype(producer.target), memories.dtype(consumer.factors[position])
-    if written == read:
-        return substitute(producer, consumer, position)
-    if _COMPLEX_OF.get(written) == read and (paired := in_pairs(producer, memories.as_complex)):
-        return substitute(paired, consumer, position)
-    if _COMPLEX_OF.get(read) == written and (paired := in_pairs(consumer, memories.as_complex)):
-        return substitute(producer, paired, position)
-    return None
+def _distinct(reads: list[Access]) -> list[Access]:
+    return [r for at, r in enumerate(reads) if not any(is_same_read(r, s) for s in reads[:at])]
 
 
-def _kernel(steps: Sequence[Pass], memories: _Memories) -> FusedPass:
-    """Gives each operand the tightest view that holds it, so that overlap checks are exact."""
-    tensors: list[Tensor] = []
-    known: dict[int, int] = {}
+def _composed(chain: Chain, producer: Pass, reader: Pass) -> Pass | None:
+    def as_complex(access: Access) -> int:
+        dtype = next(pair for pair, part in REAL_OF.items() if part == chain.dtype(access))
+        return chain.slot(chain.memory(access), dtype)
 
-    def own(step: Pass, access: Access | Lookup) -> Access | Lookup:
-        if access.slot in known:
-            return access._replace(slot=known[access.slot], offset=0)
-        axes = step.reach(access)
-        tensors.append(memories.view(access, tuple(n for n, _ in axes), tuple(s for _, s in axes)))
-        return access._replace(slot=len(tensors) - 1, offset=0)
+    value = chain.memory(producer.target)
+    written, seen = chain.dtype(producer.target), chain.dtype(chain.reads(reader, value)[0])
+    source: Pass | None = (
+        in_pairs(producer, as_complex) if REAL_OF.get(seen) == written else producer
+    )
+    step: Pass | None = in_pairs(reader, as_complex) if REAL_OF.get(written) == seen else reader
+    if source is None or step is None:
+        return None
+    # A slot of its own tells the value from what the producer read of that memory, if anything.
+    made = Typed(source, chain.dtype(source.target))
+    pending = chain.slot(object(), made.dtype)
+    if any(part.slot != source.target.slot for part in chain.reads(step, value)):
+        return None
+    factors = (f._replace(slot=pending) if chain.memory(f) == value else f for f in step.factors)
+    step = step._replace(factors=tuple(factors))
+    while step and (read := next((f for f in step.factors if f.slot == pending), None)):
+        step = substitute(made, Typed(step, chain.dtype(step.target)), read)
+    return step
 
-    passes = [_readdressed(steps[0], partial(own, steps[0]))]
-    result, extras = passes[0].target.slot, []
-    if len(steps) > 1:
-        # The counts come after three more arguments: the fill's value, the tally's, and its index.
-        known |= {steps[0].target.slot: result, steps[1].target.slot: len(tensors) + 3}
-        extras.append(Extra(Layout.dense((prod(steps[1].shape),), "i64")))
-        passes += [_readdressed(step, partial(own, step)) for step in steps[1:]]
-    layouts = tuple(map(layout_of, tensors))
-    return FusedPass(Program(layouts, tuple(extras), tuple(passes), result), tensors)
+
+def _is_sound(chain: Chain, step: Pass) -> bool:
+    """Whether kernels can hold it, and it reads an element of its target only to replace that."""
+    fits = len(step.expression) <= MOST_NODES and len(step.factors) <= MOST_FACTORS
+    return fits and chain.only_replaces(step, chain.memory(step.target))
 
 
-def _readdressed(step: Pass, change: Callable[[Any], Any]) -> Pass:
-    """`step` with every access and every lookup put through `change`."""
+def _is_computed_once(chain: Chain, producer: Pass, reads: Reads) -> bool:
+    """Whether no point is computed twice. What only moves data may also be broadcast."""
+    count = _elements if _only_moves(producer) else _points
+    size = _elements(producer, producer.target) * DTYPES[chain.dtype(producer.target)].size
+    return sum(count(step, read) * DTYPES[chain.dtype(read)].size for step, read in reads) <= size
 
-    def changed(access: Access) -> Access:
-        moved: Access = change(access)
-        return moved._replace(lookups=tuple(map(change, access.lookups)))
 
-    return step._replace(target=changed(step.target), factors=tuple(map(changed, step.factors)))
+def _is_cheaper_than_storing(chain: Chain, producer: Pass, reads: Reads) -> bool:
+    ops = [node.op for node in producer.expression if node.op not in _MOVING]
+    if len(ops) > MOST_RECOMPUTED or any(op in TRANSCENDENTAL + REDUCTIONS for op in ops):
+        return False
+    if not _only_moves(producer) and any(_points(*read) > _elements(*read) for read in reads):
+        return False
+    size, elements = DTYPES[chain.dtype(producer.target)].size, prod(producer.shape)
+    operands = sum(_elements(producer, p) * DTYPES[chain.dtype(p)].size for p in producer.reads)
+    # Every reader's share of the operands, against the operands once, the store and the loads.
+    taken = sum(_elements(*read) for read in reads)
+    return taken // elements * operands < operands + (elements + taken) * size
+
+
+def _spreads_over_its_rows(chain: Chain, producer: Pass, reads: Reads) -> bool:
+    """Whether a row can be reduced and then used again while it is in the nearest cache."""
+    if not gives_one_value_a_row(producer) or len(reads) > 1:
+        return False
+    ((reader, read),) = reads
+    broadcast = [int(not stride) for stride in read.strides]
+    if any(list(axes) != sorted(axes) for axes in (producer.reduced, broadcast)):
+        return False
+    rows = _elements(producer, producer.target)
+    return rows >= MANY_ROWS or prod(reader.shape) <= rows * SHORT_ROW
+
+
+def _only_moves(step: Pass) -> bool:
+    return (
+        all(n.op in _MOVING for n in step.expression) if step.expression else len(step.factors) == 1
+    )
+
+
+def _extents(step: Pass, part: Access | Lookup) -> Shape:
+    windows = part.windows if isinstance(part, Access) else ()
+    lengths = {window.axis: window.stop - window.start for window in windows}
+    return tuple(lengths.get(axis, extent) for axis, extent in enumerate(step.shape))
+
+
+def _points(step: Pass, part: Access) -> int:
+    return prod(_extents(step, part))
+
+
+def _elements(step: Pass, part: Access | Lookup) -> int:
+    """How many loads or stores differ, taking each index to name another element."""
+    lookups = part.lookups if isinstance(part, Access) else ()
+    moves = zip(part.strides, *(lookup.strides for lookup in lookups), strict=True)
+    return prod(n for n, strides in zip(_extents(step, part), moves, strict=True) if any(strides))

@@ -13,35 +13,13 @@ import torch
 from torch import Tensor, fx
 from torch._ops import OpOverload
 from torch.fx.experimental.proxy_tensor import make_fx
+from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 
 from runners.kernels.calls import Call, Operator
-from runners.kernels.regions.errors import ELSEWHERE, RegionError, summary
+from runners.kernels.regions.decompositions import decompositions
+from runners.kernels.regions.errors import ELSEWHERE, summary
+from runners.kernels.regions.works import work_of
 from runners.kernels.storage import Storage, placed_like, storage_of, tensors_in, with_tensors
-from runners.kernels.tensors import layout_of
-from runners.ops.program import Program
-from runners.ops.rules import Builder, same_dtype
-
-_FILLS = {"zero": 0, "zeros": 0, "ones": 1, "full": None, "fill": None, "scalar_tensor": None}
-_COPIES = ("clone", "copy_", "fill_", "_to_copy", "lift_fresh_copy")
-
-
-class Copy(NamedTuple):
-    """Sets `target` to `source`, broadcast. A fill is the copy of a constant."""
-
-    source: Tensor
-    target: Tensor
-
-    @property
-    def tensors(self) -> list[Tensor]:
-        return [self.source, self.target]
-
-    def lower(self) -> Program:
-        source, target = layout_of(self.source, "source"), layout_of(self.target, "target")
-        same_dtype("source", source, target.dtype)
-        build, rank = Builder(source, target), len(target.shape)
-        result = build.writable("target", 1)
-        build.emit(target.shape, build.whole(result, rank), build.whole(0, rank))
-        return build.program(result)
 
 
 class Step(NamedTuple):
@@ -50,7 +28,7 @@ class Step(NamedTuple):
     tensors: list[Tensor]
     """All that it reads or writes."""
     written: list[Tensor]
-    work: Call | Copy | None
+    work: Call | None
     """None for an operator that no backend has."""
 
 
@@ -65,14 +43,20 @@ class Graph:
 
     def constant(self, value: Any, like: Tensor) -> Tensor:
         """A new 0-d value that holds a number."""
-        stand_in = torch.empty((), dtype=like.dtype, device="meta")
-        self.captured[storage_of(stand_in)] = torch.tensor(value, dtype=like.dtype)
+        return self.capture(torch.tensor(value, dtype=like.dtype))
+
+    def capture(self, tensor: Tensor) -> Tensor:
+        stand_in = torch.empty_like(tensor, device="meta")
+        self.captured[storage_of(stand_in)] = tensor
         return stand_in
 
 
-def trace(fn: Callable[..., Any], args: Sequence[Tensor]) -> Graph:
-    """Follows `fn` for these layouts. No data is read or written."""
-    results = []
+def trace(fn: Callable[..., Any], args: Sequence[Tensor], as_written: bool = False) -> Graph:
+    """Follows `fn` for these layouts. No data is read or written.
+
+    Unless it is wanted `as_written`, operators that no backend has become ones that they have.
+    """
+    results, table = [], {} if as_written else decompositions()
 
     def flattened(*tensors: Tensor) -> list[Tensor]:
         results.append(fn(*tensors))
@@ -80,12 +64,17 @@ def trace(fn: Callable[..., Any], args: Sequence[Tensor]) -> Graph:
 
     try:
         with torch.no_grad():
-            tracer = make_fx(flattened, tracing_mode="fake", _allow_non_fake_inputs=True)
+            tracer = make_fx(flattened, table, tracing_mode="fake", _allow_non_fake_inputs=True)
             module = tracer(*(tensor.data for tensor in args))
+    except GuardOnDataDependentSymNode as error:
+        reason = "its control flow or its sizes depend on the values in a tensor"
+        raise NotImplementedError(
+            f"the function cannot be traced: {reason}; {ELSEWHERE}"
+        ) from error
     except Exception as error:
-        raise RegionError(
-            f"the function cannot be traced ({summary(error)}); keep tensor values out of its "
-            f"control flow, or leave this backend out: {ELSEWHERE}"
+        reason = f"it needs real data, as NumPy and compiled extensions do ({summary(error)})"
+        raise NotImplementedError(
+            f"the function cannot be traced: {reason}; {ELSEWHERE}"
         ) from error
     graph, outputs = _read(module, args)
     in_order = iter(outputs)
@@ -151,13 +140,10 @@ def _noted_value(node: fx.Node) -> Any:
 def _add_step(graph: Graph, operator: Operator, result: Any) -> None:
     if operator.is_allocation:
         return
-    work = operator.as_call(result, graph.constant) or _as_copy(graph, operator, result)
-    if isinstance(work, Copy) and _addresses(work.source) == _addresses(work.target):
+    work = work_of(operator, result, graph.constant)
+    if work and work.op.name == "copy" and _addresses(work.tensors[0]) == _addresses(result):
         # `x[:2] *= w` ends by assigning the slice to itself.
         return
-    factor = operator.arguments.get("other")
-    if isinstance(work, Call) and isinstance(factor, int | float):
-        _check_factor(factor, result.dtype)
     written = operator.targets(result)
     tensors = work.tensors if work else operator.read + written
     graph.steps.append(Step(operator.name, tensors, written, work))
@@ -166,22 +152,3 @@ def _add_step(graph: Graph, operator: Operator, result: Any) -> None:
 def _addresses(tensor: Tensor) -> tuple[Any, ...]:
     placement = (tensor.storage_offset(), tensor.shape, tensor.stride(), tensor.dtype)
     return storage_of(tensor), placement, tensor.is_conj(), tensor.is_neg()
-
-
-def _check_factor(factor: float, dtype: torch.dtype) -> None:
-    """Eager multiplies by a number in a wider dtype; a backend gets it in the data's own."""
-    if dtype.is_floating_point:
-        held = torch.tensor(factor, dtype=dtype).item()
-        if abs(held - factor) > torch.finfo(dtype).eps * abs(factor):
-            raise NotImplementedError(f"no backend op does mul by {factor} in {dtype}; {ELSEWHERE}")
-
-
-def _as_copy(graph: Graph, operator: Operator, result: Tensor) -> Copy | None:
-    if operator.name in _COPIES and operator.read:
-        return Copy(operator.read[0], result)
-    kind = operator.name.removeprefix("new_").removesuffix("_like").removesuffix("_")
-    if kind in _FILLS and not operator.read:
-        named = (operator.arguments.get(name) for name in ("fill_value", "value", "s"))
-        value = next(value for value in (_FILLS[kind], *named) if value is not None)
-        return Copy(graph.constant(value, result), result)
-    return None

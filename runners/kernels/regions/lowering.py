@@ -1,7 +1,7 @@
 """A graph as calls of one backend, on planned buffers."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor, UntypedStorage
@@ -10,19 +10,13 @@ from runners.kernels.binding import bound_call
 from runners.kernels.calls import Call
 from runners.kernels.dispatch import Kernels
 from runners.kernels.regions.errors import ELSEWHERE
-from runners.kernels.regions.fusion import fuse
-from runners.kernels.regions.graph import Copy, Graph, Step
+from runners.kernels.regions.graph import Graph, Step
+from runners.kernels.regions.invocations import Invocation, invocations
+from runners.kernels.regions.launches import fused_passes
 from runners.kernels.regions.slots import plan_slots
+from runners.kernels.regions.works import program_of
 from runners.kernels.storage import placed_like, storage_of, with_tensors
 from runners.ops import OperandError
-
-
-class Invocation(NamedTuple):
-    """A function, and its arguments with the graph's values for tensors."""
-
-    function: Callable[..., Any]
-    arguments: Sequence[Any]
-    keywords: dict[str, Any]
 
 
 class Lowered:
@@ -37,12 +31,12 @@ class Lowered:
         works = _supported_work(graph.steps)
         kernels: Any = getattr(backend, "KERNELS", None)
         if type(kernels).__name__ == Kernels.__name__:  # by name: it may be another build's
-            fused = fuse(graph, works)
+            fused = fused_passes(graph, works)
             self.plan = plan_slots(graph, fused)
             self.launches = [Invocation(kernels.bind(k.program), k.tensors, {}) for k in fused]
         else:
+            self.launches = [call for work in works for call in invocations(work, graph, backend)]
             self.plan = plan_slots(graph, graph.steps)
-            self.launches = [_launch(work, backend) for work in works]
         self._graph, self._allocates, self._device = graph, allocate, args[0].device
         self._constants = {
             storage: tensor.new_empty(0, dtype=torch.uint8).set_(tensor.untyped_storage())
@@ -84,7 +78,7 @@ class Lowered:
                 return type(value)(map(placed, value))
             return (
                 value
-                if value is None or isinstance(value, int | str)
+                if value is None or isinstance(value, int | float | complex | str)
                 else with_tensors(value, placed)
             )
 
@@ -102,43 +96,13 @@ def _layouts(args: Sequence[Tensor]) -> list[Any]:
     ]
 
 
-def _supported_work(steps: Sequence[Step]) -> list[Call | Copy]:
+def _supported_work(steps: Sequence[Step]) -> list[Call]:
     if foreign := dict.fromkeys(step.name for step in steps if step.work is None):
         raise NotImplementedError(f"no backend op does {', '.join(foreign)}; {ELSEWHERE}")
     works = [step.work for step in steps if step.work is not None]
     for step, work in zip(steps, works, strict=True):
         try:
-            work.lower()
+            program_of(work)
         except OperandError as error:
             raise NotImplementedError(f"no backend op does this {step.name} ({error})") from error
     return works
-
-
-def _launch(work: Call | Copy, backend: Any) -> Invocation:
-    name = "copy" if isinstance(work, Copy) else work.op.name
-    if not hasattr(backend, name):
-        raise NotImplementedError(f"the backend has no function `{name}`, which the region needs")
-    if isinstance(work, Copy):
-        return Invocation(backend.copy, [work.source.expand_as(work.target)], {"out": work.target})
-    op = work.op
-    arguments = _indexed_axes_first(work) if op.picks == "leading" else work.arguments
-    return Invocation(getattr(backend, op.name), *op.split(arguments))
-
-
-def _indexed_axes_first(call: Call) -> dict[str, Any]:
-    """The arguments of `x[:, i]` as those of `x.T[i].T`: a backend's indices are all tensors."""
-    arguments = dict(call.arguments)
-    given = {axis: index for axis, index in enumerate(arguments["indices"]) if index is not None}
-    axes, front = list(given), list(range(len(given)))
-    arguments["indices"] = tuple(given.values())
-    arguments["input"] = arguments["input"].movedim(axes, front)
-    if call.op.family == "write" and not call.op.in_place:
-        arguments["out"] = arguments["out"].movedim(axes, front)
-    if axes[0] and axes[-1] - axes[0] == len(axes) - 1:
-        # Only adjacent indices leave their axes in place; others come first already.
-        block = max(index.ndim for index in given.values())
-        rank = arguments["input"].ndim - len(axes) + block
-        name = "out" if call.op.family == "read" else "source"
-        picked = arguments[name][(None,) * (rank - arguments[name].ndim)]
-        arguments[name] = picked.movedim([axes[0] + at for at in range(block)], list(range(block)))
-    return arguments

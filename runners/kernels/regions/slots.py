@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-from runners.kernels.regions.fusion import FusedPass
 from runners.kernels.regions.graph import Graph, Step
+from runners.kernels.regions.launches import FusedPass
 from runners.kernels.storage import Storage, storage_of, tensors_in
 
 Role = Literal["constant", "input", "mutated", "output", "temporary"]

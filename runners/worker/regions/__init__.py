@@ -62,7 +62,7 @@ def account(fn: Callable[..., Any], args: Sequence[Tensor]) -> Account:
     temporaries: tuple[int | None, int | None] = (None, None)
     plain = False
     with suppress(RegionError, NotImplementedError):
-        graph = trace(fn, args)
+        graph = trace(fn, args, as_written=True)
         plan = plan_slots(graph, graph.steps)
         temporaries = (plan.temp_bytes, plan.temp_bytes_no_reuse)
         plain = all(s.work and not any(t.is_complex() for t in s.tensors) for s in graph.steps)
