@@ -1,9 +1,10 @@
-"""Where the command and a cluster's jobs start, under a name that no package of a user's hides."""
+"""Where the command, a cluster's jobs and `torch.compile` enter: a name that no user's hides."""
 
 import importlib.util
 import sys
 from importlib.machinery import PathFinder
 from pathlib import Path
+from typing import Any
 
 ROOT = Path(__file__).resolve().parents[1]
 
@@ -28,6 +29,13 @@ def main() -> None:
     from orchestrator import cli
 
     cli.main()
+
+
+def compile_backend(module: Any, examples: Any) -> Any:
+    claim("runners")
+    from runners.compile_backend import stridebench
+
+    return stridebench(module, examples)
 
 
 def job() -> None:

@@ -86,8 +86,7 @@ class Kernels:
 
         def lower(*layouts: Layout) -> Program:
             for name, layout, planned in zip(roles, layouts, program.arguments, strict=True):
-                if _addressing(layout) != _addressing(planned):
-                    raise OperandError(name, f"is {layout}, but the program is for {planned}")
+                require_layout(name, layout, planned)
             return program._replace(arguments=layouts)
 
         run = self.dispatcher(roles, lower)
@@ -226,6 +225,11 @@ def _check_overlap(names: list[str], result: int, tensors: Sequence[Tensor], slo
     target, other = tensors[result], tensors[slot]
     distance = other.data_ptr() - target.data_ptr()
     refuse_overlap((names[result], names[slot]), layout_of(target), layout_of(other), distance)
+
+
+def require_layout(name: str, layout: Layout, planned: Layout) -> None:
+    if _addressing(layout) != _addressing(planned):
+        raise OperandError(name, f"is {layout}, but the program is for {planned}")
 
 
 def _addressing(layout: Layout) -> Layout:
