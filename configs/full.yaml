@@ -1,5 +1,5 @@
-# The reference suite: every op, at sizes that mostly outgrow the cache.
-# `quick` and `smoke` are these cases at their `sizes`.
+# The reference suite: every index op and each family of the others, at sizes that mostly outgrow
+# the cache. `quick` and `smoke` are these cases at their `sizes`.
 name: full
 threads: [1, max]
 dtypes: [f32]
@@ -164,7 +164,7 @@ cases:
     index: [(b+1)//2]
     source: [a, (b+1)//2, c]
 
-  # op_*: one case of each op that is not above.
+  # op_*: one case of each index op that is not above, and of each family of the others.
   - &table
     name: op_take
     op: take
@@ -224,3 +224,17 @@ cases:
     name: op_mean_scatter_reduce
     op: scatter_reduce
     reduce: mean
+  - <<: *table
+    name: op_embedding_bag
+    op: embedding_bag
+    index: [rows/2]
+    offsets: [rows/32]
+  - &square
+    name: op_copy_transposed_to_bf16
+    op: copy
+    params: {n: 2048}
+    sizes: {quick: {params: {n: 1024}}, smoke: {params: {n: 64}}}
+    input: {shape: [n, n], permute: [1, 0]}
+    out: {dtype: bf16}
+  - {<<: *square, name: op_silu, op: silu, input: [n, n], out: null}
+  - {<<: *square, name: op_sum_dim0, op: sum, input: [n, n], dim: 0, out: null}

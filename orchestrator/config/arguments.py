@@ -5,16 +5,16 @@ from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from orchestrator.config import indices
-from orchestrator.config.model import ROLES, CaseSpec, OperandSpec
-from orchestrator.config.operands import before_permute, view
-from orchestrator.config.paths import beside
+from orchestrator.config import indices, limits, regions
+from orchestrator.config.data import data
+from orchestrator.config.model import CaseSpec, OperandSpec
+from orchestrator.config.operands import before_permute
 from orchestrator.config.problems import Invalid, Keys
 from runners.ops import OPS, Op, OperandError
 from runners.ops.program import Program
-from runners.worker.case import Argument, Operand
+from runners.worker.case import Argument, Operand, lowered
 
-REGION_PARAMETERS = ("fn", "args")
+REGION_PARAMETERS = ("fn", "init", "args", "kwargs")
 
 
 def parameters(op: str) -> tuple[str, ...]:
@@ -22,7 +22,9 @@ def parameters(op: str) -> tuple[str, ...]:
 
 
 def required(op: str) -> list[str]:
-    return [name for name in parameters(op) if op not in OPS or name not in OPS[op].defaults]
+    if op not in OPS:
+        return ["fn"]
+    return [name for name in parameters(op) if name not in OPS[op].defaults]
 
 
 def resolve(spec: CaseSpec, dtype: str, folder: Path) -> dict[str, Argument]:
@@ -31,32 +33,45 @@ def resolve(spec: CaseSpec, dtype: str, folder: Path) -> dict[str, Argument]:
         return _region(spec, dtype, folder)
     op = OPS[spec.op]
     specs = dict(_operand_specs(spec))
-    out = specs.pop(("out",), OperandSpec())
-    operands = _each(
-        specs,
-        lambda keys, one: indices.index_view(one, folder) if _is_index(keys) else _data(one, dtype),
-    )
+    out = specs.pop(("out",), OperandSpec(order=None if spec.allocate else spec.order))
+
+    def operand(keys: Keys, one: OperandSpec) -> Any:
+        role = op.roles[str(keys[0])]
+        if one.value is not None:
+            return _number(one.value, role == "operand")
+        if role in ("index", "indices", "offsets"):
+            return indices.index_view(one, folder)
+        return data(one, "bool" if role == "condition" else dtype, folder)
+
+    operands = _each(specs, operand)
     program = _lower(op, spec, operands)
     if not op.in_place:
-        shape = program.slots[program.result].shape
-        operands |= _each(
-            {("out",): out}, lambda _, one: _data(one, dtype, before_permute(one, shape))
-        )
+        new = program.slots[program.result]
+
+        def output(_: Keys, one: OperandSpec) -> Operand:
+            for key in ("value", "range", "file"):
+                if getattr(one, key) is not None:
+                    raise Invalid("`out` is only written, and has no values; give its layout")
+            return data(one, new.dtype, folder, before_permute(one, new.shape))
+
+        operands |= _each({("out",): out}, output)
         if spec.out is not None:
             _lower(op, spec, operands)
-    operands |= _filled_indices(program, specs, operands, spec.dim, folder)
+    operands |= _filled_indices(op, program, specs, operands, spec.dim, folder)
     return _arguments(op, spec, operands)
 
 
 def label(resolved: dict[str, Argument]) -> str:
     """The default text of the results' `shape` column, as in `input=1000x64;dim=0;index=100`."""
 
-    def text(value: Argument) -> str:
+    def text(value: Any) -> str:
         if isinstance(value, Operand):
             return "x".join(map(str, value.layout.shape)) or "scalar"
+        if isinstance(value, dict):
+            return ",".join(f"{name}:{text(item)}" for name, item in value.items())
         return ",".join(map(text, value)) if isinstance(value, tuple) else str(value)
 
-    shown = (name for name, value in resolved.items() if not isinstance(value, bool | str))
+    shown = (name for name, value in resolved.items() if not isinstance(value, bool | str | None))
     return ";".join(f"{name}={text(resolved[name])}" for name in shown if name != "out")
 
 
@@ -64,19 +79,19 @@ def _operand_specs(spec: CaseSpec) -> Iterator[tuple[Keys, OperandSpec]]:
     """In call order, which is also the order of a program's slots."""
     for name in parameters(spec.op):
         value = getattr(spec, name)
-        if isinstance(value, OperandSpec):
-            yield (name,), value
-        elif isinstance(value, list):
-            yield from (((name, position), one) for position, one in enumerate(value))
-
-
-def _is_index(keys: Keys) -> bool:
-    return ROLES[str(keys[0])] in ("index", "indices")
+        found: dict[Keys, Any] = {(name,): value}
+        if isinstance(value, list | dict):
+            items = value.items() if isinstance(value, dict) else enumerate(value)
+            found = {(name, key): one for key, one in items}
+        for keys, one in found.items():
+            if isinstance(one, OperandSpec):
+                inherits = one.order is None and one.strides is None
+                yield keys, one.model_copy(update={"order": spec.order}) if inherits else one
 
 
 def _each(
-    specs: Mapping[Keys, OperandSpec], make: Callable[[Keys, OperandSpec], Operand]
-) -> dict[Keys, Operand]:
+    specs: Mapping[Keys, OperandSpec], make: Callable[[Keys, OperandSpec], Any]
+) -> dict[Keys, Any]:
     """Makes every operand before it gives up, so that all their problems are told."""
     operands, failures = {}, []
     for keys, spec in specs.items():
@@ -89,72 +104,71 @@ def _each(
     return operands
 
 
-def _data(spec: OperandSpec, dtype: str, shape: tuple[int, ...] | None = None) -> Operand:
-    for key in indices.INDEX_KEYS:
-        if getattr(spec, key) is not None:
-            raise Invalid("is only for index operands; remove it", key)
-    if spec.dtype is not None:
-        raise Invalid("is only for index operands; give the case `dtypes` instead", "dtype")
-    return view(spec, dtype, shape)
+def _number(value: object, allowed: bool) -> complex:
+    if not (allowed and isinstance(value, int | float | complex)):
+        also = "a number, " * allowed
+        raise Invalid(f"expected a shape such as [64, 64], {also}or a mapping; found {value!r}")
+    if isinstance(value, int) and abs(value) > limits.INTEGER:
+        raise Invalid("is over the limit of 2**62; write it as a float")
+    return value
 
 
-def _arguments(op: Op, spec: CaseSpec, tensors: Mapping[Keys, Any]) -> dict[str, Any]:
-    """The call's arguments by name, with `tensors` in the places of its operands."""
+def _arguments(op: Op, spec: CaseSpec, operands: Mapping[Keys, Any]) -> dict[str, Any]:
+    """The call's arguments by name."""
     arguments = {}
     for name in op.parameters:
         value = getattr(spec, name)
         if isinstance(value, list):
-            arguments[name] = tuple(tensors[name, position] for position in range(len(value)))
+            arguments[name] = tuple(operands.get((name, at)) for at in range(len(value)))
         elif value is None or isinstance(value, OperandSpec):
-            arguments[name] = tensors.get((name,), op.defaults.get(name))
+            arguments[name] = operands.get((name,), op.defaults.get(name))
         else:
             arguments[name] = value
     return arguments
 
 
-def _lower(op: Op, spec: CaseSpec, operands: Mapping[Keys, Operand]) -> Program:
-    layouts = {keys: operand.layout for keys, operand in operands.items()}
+def _lower(op: Op, spec: CaseSpec, operands: Mapping[Keys, Any]) -> Program:
     try:
-        return op.lower(*_arguments(op, spec, layouts).values())
+        return lowered(op.name, _arguments(op, spec, operands))
     except OperandError as error:
         keys = [int(key) if key.isdigit() else key for key in re.findall(r"\w+", error.operand)]
         raise Invalid(error.reason, *keys) from None
 
 
 def _filled_indices(
+    op: Op,
     program: Program,
     specs: Mapping[Keys, OperandSpec],
-    operands: Mapping[Keys, Operand],
-    dim: int | None,
+    operands: Mapping[Keys, Any],
+    dim: Any,
     folder: Path,
 ) -> dict[Keys, Operand]:
     ranges, pattern = indices.ranges_of(program), indices.default_pattern(program)
-    slots = {keys: slot for slot, keys in enumerate(specs) if _is_index(keys)}
+    roles = {keys: op.roles[str(keys[0])] for keys in specs}
+    slots = {keys: at for at, keys in enumerate(specs)}
 
     def fill(keys: Keys, spec: OperandSpec) -> Operand:
+        if roles[keys] == "offsets":
+            return indices.offsets(operands[keys], spec, operands["index",].layout.numel, folder)
         if slots[keys] not in ranges:  # Nothing is moved, so zeros serve whatever was asked for.
             return indices.filled(operands[keys], OperandSpec(), indices.ZEROS, "uniform", folder)
         return indices.filled(operands[keys], spec, ranges[slots[keys]], pattern, folder)
 
-    filled = _each({keys: specs[keys] for keys in slots}, fill)
+    wanted = (keys for keys, role in roles.items() if role in ("index", "indices", "offsets"))
+    filled = _each({keys: specs[keys] for keys in wanted}, fill)
     indices.check_unique(filled, dim)
     return filled
 
 
 def _region(spec: CaseSpec, dtype: str, folder: Path) -> dict[str, Argument]:
-    def argument(keys: Keys, one: OperandSpec) -> Operand:
-        if all(getattr(one, key) is None for key in indices.INDEX_KEYS):
-            return view(one, one.dtype or dtype)
-        operand = indices.index_view(one, folder)
-        operand = indices.filled(operand, one, indices.region_range(one, folder), "uniform", folder)
-        indices.check_unique({(): operand})
-        return operand
-
-    operands = _each(dict(_operand_specs(spec)), argument)
-    # Whether the function exists is left to the run, where a failure costs only its own cells.
-    source, _, name = str(spec.fn).rpartition(":")
-    if not source or not all(part.isidentifier() for part in name.split(".")):
-        raise Invalid(f"expected file.py:function or module:function, not {spec.fn!r}", "fn")
-    if source.endswith(".py"):
-        source = str(beside(folder, source))
-    return {"fn": f"{source}:{name}", "args": tuple(operands.values())}
+    found = _each(
+        dict(_operand_specs(spec)),
+        lambda _, one: regions.operand(one, dtype, folder) if one.value is None else one.value,
+    )
+    if not any(isinstance(each, Operand) for each in found.values()):
+        raise Invalid("a region needs a tensor; add a shape such as [64, 64]", "args")
+    resolved = regions.function(spec, folder)
+    resolved["args"] = tuple(found.get(("args", at)) for at in range(len(spec.args or ())))
+    if spec.kwargs:
+        resolved["kwargs"] = {name: found.get(("kwargs", name)) for name in spec.kwargs}
+    return resolved

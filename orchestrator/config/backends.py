@@ -59,6 +59,8 @@ def _resolved(spec: BackendSpec, file: File) -> Backend:
             raise Invalid("is only for a backend that is a .rs file; remove it", key)
     if spec.python and use.endswith((".rs", ".so")):
         raise Invalid("a native backend runs in no Python; remove it", "python")
+    if spec.options and (use.endswith((".rs", ".so")) or use in DEFAULT):
+        raise Invalid("are only for torch-compile, and Python backends of your own", "options")
     return Backend(
         spec.name,
         use,
@@ -70,6 +72,7 @@ def _resolved(spec: BackendSpec, file: File) -> Backend:
         dependencies={name: _dependency(each, folder) for name, each in spec.dependencies.items()},
         features=tuple(spec.features),
         rustflags=spec.rustflags,
+        options=spec.options,
     )
 
 

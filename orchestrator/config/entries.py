@@ -73,7 +73,9 @@ def expand(entry: Entry, dtypes: list[str] | None, problems: Problems) -> Iterat
             continue
         where = ", ".join(f"{name}={value}" for name, value in params.items())
         with problems.catching(entry.location, f" (at {where})" if where else ""):
-            if spec.allocate and spec.out is not None:
+            # Only `out` can say what a copy casts to, so the timed call then allocates that.
+            makes_out = spec.op == "copy" and spec.out and not (spec.out.strides or spec.out.offset)
+            if spec.allocate and spec.out is not None and not makes_out:
                 raise Invalid("a call that allocates gets no `out`; remove one of the two", "out")
             if spec.allocate is None:
                 allocate = entry.file.allocate and spec.out is None
@@ -81,6 +83,7 @@ def expand(entry: Entry, dtypes: list[str] | None, problems: Problems) -> Iterat
             if entry.random:
                 yield from _drawn(entry, entry.random, spec, params, dtypes)
             else:
+                spec = spec.model_copy(update={"order": spec.order or entry.file.order})
                 yield _written(entry, spec, params, dtypes)
 
 
@@ -88,9 +91,9 @@ def _has_right_keys(entry: Entry, op: object, problems: Problems) -> bool:
     """Whether the entry gives what its op needs, and nothing that belongs to other ops."""
     if not isinstance(op, str) or (op not in OPS and op != "region"):
         return False
-    given = {key for key, value in entry.data.items() if value is not None}
+    given = {key for key, value in entry.data.items() if value not in (None, "None")}
     takes, needs = arguments.parameters(op), arguments.required(op)
-    drawn = families.DRAWN if entry.random else ()
+    drawn = families.drawn(op) if entry.random else ()
     missing = [key for key in needs if key not in given and key not in drawn]
     for key in missing:
         problems.add_missing_key(entry.location.at(key), f"is missing; {op} needs it")

@@ -7,19 +7,16 @@ from typing import Any, get_args
 
 from orchestrator.config import arguments
 from orchestrator.config.dice import Dice
-from orchestrator.config.model import ROLES, CaseSpec, Kind, OperandSpec, RandomSpec
+from orchestrator.config.model import CaseSpec, Kind, OperandSpec, RandomSpec
 from orchestrator.config.problems import Invalid
 from runners.ops import OPS
 from runners.ops.layout import DTYPES
-from runners.ops.op import Picks
+from runners.ops.op import Family, Picks
 from runners.worker.arena import allotments
 from runners.worker.case import Case, Pattern
 
-DRAWN = (*(name for name, role in ROLES.items() if role not in ("flag", "reduce")), "label")
-"""The keys that a family fills in."""
-
 KINDS: tuple[Kind, ...] = get_args(Kind)
-INDEX_KINDS = tuple(kind for kind in KINDS if kind != "broadcast")
+UNBROADCAST_KINDS = tuple(kind for kind in KINDS if kind != "broadcast")
 
 PATTERNS: tuple[Pattern, ...] = ("uniform", "uniform", "sorted", "zipf")
 
@@ -31,14 +28,31 @@ Drawn = dict[str, Any]
 Drawer = Callable[[Dice, CaseSpec, Kind, float], Drawn]
 
 
+def drawn(op: str) -> list[str]:
+    """The keys that a family fills in."""
+    own = ("flag", "keepdim", "reduce", "mode")
+    roles = OPS[op].roles.items() if op in OPS else ()
+    return [*(name for name, role in roles if role not in own), "label"]
+
+
 def draw(
     spec: CaseSpec, random: RandomSpec, stem: str, seed: int, dtypes: list[str]
 ) -> Iterator[Case]:
     """Each case depends on its name alone, so a larger `count` keeps the first ones."""
     if spec.op not in OPS:
         raise Invalid(f"cannot draw the operands of {spec.op}; write them out", "random")
-    picks = OPS[spec.op].picks
-    drawer, possible = DRAWERS[picks], INDEX_KINDS if picks else KINDS
+    op = OPS[spec.op]
+    drawer = DRAWERS.get(op.family) or DRAWERS[op.picks]
+    possible = KINDS if op.family == "elementwise" else UNBROADCAST_KINDS
+    # Which dtypes the op takes depends on no size.
+    keys, refusal = drawer(Dice(stem), spec, "contiguous", 16), None
+    for dtype in list(dtypes):
+        try:
+            arguments.resolve(spec.model_copy(update=keys), dtype, Path())
+        except Invalid as invalid:
+            dtypes, refusal = [other for other in dtypes if other != dtype], invalid
+    if refusal and not dtypes:
+        raise Invalid(str(refusal), "dtypes")
     kinds = random.kinds or possible
     if not set(kinds) <= set(possible):
         raise Invalid(f"for {spec.op}, use {', '.join(possible)}", "random", "kinds")
@@ -74,16 +88,47 @@ def stored_bytes(case: Case) -> int:
     return sum(location.size for location in allotments(case).values())
 
 
-def _mul(dice: Dice, spec: CaseSpec, kind: Kind, elements: float) -> Drawn:
+def _elementwise(dice: Dice, spec: CaseSpec, kind: Kind, elements: float) -> Drawn:
     lowest = 1 if kind in ("contiguous", "stepped") else 2
-    shape = dice.shape(elements, dice.rank(lowest, 16, elements))
+    shape, op = dice.shape(elements, dice.rank(lowest, 16, elements)), OPS[spec.op]
+    inputs = op.having("condition", "data", "operand")
+    if kind == "broadcast" and len(inputs) > 1 and not op.in_place:
+        return {name: dice.operand(shape) for name in inputs[:-2]} | _broadcast(dice, shape)
+    written = [op.target] * (not op.in_place)
     if kind == "broadcast":
-        return _broadcast(dice, shape)
-    changed = dice.choice((["lhs"], ["rhs"], ["lhs", "rhs"], ["out"]))
+        lacking = dice.shuffled(range(len(shape)))[: 1 + dice.below(len(shape) - 1)]
+        stored = dice.operand([1 if axis in lacking else n for axis, n in enumerate(shape)])
+        whole = {name: dice.operand(shape) for name in inputs[:-1]}
+        return whole | {inputs[-1]: stored.model_copy(update={"expand": shape})}
+    changed = dice.choice((*([name] for name in inputs), inputs, *[written] * bool(written)))
     return {
         key: dice.operand(shape, kind if key in changed else "contiguous")
-        for key in ("lhs", "rhs", "out")
+        for key in (*inputs, *written)
     }
+
+
+def _reduction(dice: Dice, spec: CaseSpec, kind: Kind, elements: float) -> Drawn:
+    """The reduced axes are the inner ones, the outer ones, scattered, or all."""
+    rank = dice.rank(1 if kind in ("contiguous", "stepped") else 2, 6, elements)
+    axes, count = list(range(rank)), 1 + dice.below(max(rank - 1, 1))
+    dim = dice.choice(
+        (axes[-count:], axes[:count], *[sorted(dice.shuffled(axes)[:count])] * 2, axes)
+    )
+    return {"input": dice.operand(dice.shape(elements, rank), kind), "dim": tuple(dim)}
+
+
+def _bags(dice: Dice, spec: CaseSpec, kind: Kind, elements: float) -> Drawn:
+    table = _table(dice, elements, 2, 0)
+    count, index = _pick(dice, spec, table[0])
+    bags = max(1, round(count / dice.log_uniform(1, 128)))
+    keys: Drawn = {"input": dice.operand(table, kind), "index": index}
+    if dice.below(2):
+        keys["offsets"] = OperandSpec(shape=[bags])
+    else:
+        keys["index"] = index.model_copy(update={"shape": [bags, count // bags]})
+    if dice.below(2) and spec.mode in (None, "sum"):
+        keys["weights"] = OperandSpec(shape=keys["index"].shape)
+    return keys
 
 
 def _broadcast(dice: Dice, shape: list[int]) -> Drawn:
@@ -162,8 +207,10 @@ def _take(dice: Dice, spec: CaseSpec, kind: Kind, elements: float) -> Drawn:
     return {"input": dice.operand(table, kind), "index": index}
 
 
-DRAWERS: dict[Picks | None, Drawer] = {
-    None: _mul,
+DRAWERS: dict[Family | Picks | None, Drawer] = {
+    "elementwise": _elementwise,
+    "reduction": _reduction,
+    "bag": _bags,
     "flat": _take,
     "rows": _embedding,
     "leading": _leading,

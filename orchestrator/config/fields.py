@@ -2,6 +2,8 @@
 
 import re
 from collections.abc import Iterable
+from contextlib import suppress
+from math import isfinite
 from typing import Annotated, Any, Literal, TypeVar, get_args
 
 from pydantic import (
@@ -75,11 +77,43 @@ def _schema_of(words: Iterable[str]) -> WithJsonSchema:
 
 def _dtype(value: object, info: ValidationInfo) -> str:
     name = _scalar(value, info).removeprefix("torch.")
-    if name == "bool":
-        raise ValueError("boolean masks are not supported; use integer indices (i64 or i32)")
     if name not in DTYPE_NAMES:
         raise ValueError(unknown("dtype", name, DTYPE_NAMES))
     return DTYPE_NAMES[name]
+
+
+def _plain(value: object, info: ValidationInfo) -> Any:
+    """A value as Python would have it: None, a bool, a number, text, or a tuple or dict of them."""
+    if isinstance(value, list):
+        return tuple(_plain(item, info) for item in value)
+    if isinstance(value, dict):
+        return {_param_name(name): _plain(item, info) for name, item in value.items()}
+    if value is None or (text := _scalar(value, info)) == "None":
+        return None
+    if text.lower() in ("true", "false"):
+        return text.lower() == "true"
+    number = re.sub(r"^([-+]?)\.(?=inf|nan)", r"\1", text.lower())  # YAML's own spellings
+    for kind in (int, float, *[complex] * bool(re.search(r"\d", text))):
+        with suppress(ValueError):
+            return kind(number)
+    with suppress(ValueError):
+        return evaluate(text, info.context or {})
+    return text
+
+
+def _range(value: object, info: ValidationInfo) -> tuple[float, float]:
+    ends = _plain(value, info)
+    if not isinstance(ends, tuple) or len(ends) != 2:
+        raise ValueError("expected [low, high]")
+    if not all(isinstance(end, int) or (isinstance(end, float) and isfinite(end)) for end in ends):
+        raise ValueError(f"expected two finite numbers, not {list(ends)}")
+    return ends
+
+
+def _dims(value: object, info: ValidationInfo) -> int | tuple[int, ...] | None:
+    if isinstance(value, list):
+        return tuple(_integer(item, info) for item in value)
+    return None if value == "None" else _integer(value, info)
 
 
 def _thread_count(value: object) -> int | str:
@@ -126,6 +160,10 @@ Natural = Annotated[int, Field(ge=0), _INTEGER]
 Positive = Annotated[int, Field(ge=1), _INTEGER]
 Sizes = Annotated[list[Natural], Field(max_length=limits.RANK)]
 Axes = Annotated[list[Integer], Field(max_length=limits.RANK)]
+Dims = Annotated[Any, BeforeValidator(_dims, json_schema_input_type=int | str | list[int | str])]
+Plain = Annotated[Any, BeforeValidator(_plain)]
+Range = Annotated[Any, BeforeValidator(_range, json_schema_input_type=list[float | str])]
+Order = Annotated[Literal["C", "F"], one_of("order", "CF")]
 Flag = Annotated[bool, BeforeValidator(_scalar, json_schema_input_type=bool | str)]
 Text = Annotated[str, BeforeValidator(_text)]
 Filled = Annotated[Text, BeforeValidator(_scalar)]

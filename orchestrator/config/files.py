@@ -24,7 +24,8 @@ class File:
     seed: int
     size: str | None
     allocate: bool
-    """These four are the file's own, or else those of the file that includes it."""
+    order: str | None
+    """These five are the file's own, or else those of the file that includes it."""
 
 
 def read_all(path: Path, problems: Problems, content: bytes | None = None) -> list[File]:
@@ -64,4 +65,6 @@ def _file(
     size = spec.size or (parent.size if parent else None)
     allocate = bool(parent and parent.allocate) if spec.allocate is None else spec.allocate
     own_seed = seed if spec.seed is None else spec.seed
-    return File(path, location, spec, refused, spec.dtypes or dtypes, own_seed, size, allocate)
+    order = spec.order or (parent.order if parent else None)
+    dtypes = spec.dtypes or dtypes
+    return File(path, location, spec, refused, dtypes, own_seed, size, allocate, order)

@@ -2,11 +2,11 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from functools import lru_cache
 from math import prod
 from pathlib import Path
 from typing import NamedTuple
 
+from orchestrator.config.arrays import describe, file_view
 from orchestrator.config.model import OperandSpec
 from orchestrator.config.operands import view
 from orchestrator.config.paths import beside
@@ -15,7 +15,6 @@ from runners.ops.layout import Shape
 from runners.ops.program import Program
 from runners.worker.case import Indices, Operand, Pattern
 
-INDEX_KEYS = ("pattern", "high", "file")
 LARGEST = {"i32": 2**31 - 1, "i64": 2**63 - 1}
 
 
@@ -29,24 +28,37 @@ class IndexRange(NamedTuple):
 ZEROS = IndexRange(1, wraps=False)
 
 
-class IndexFile(NamedTuple):
-    shape: Shape
-    lowest: int
-    highest: int
-
-
 def index_view(spec: OperandSpec, folder: Path) -> Operand:
     dtype = spec.dtype or "i64"
+    if dtype == "bool":
+        raise Invalid("boolean masks are not supported; use integer indices (i64 or i32)", "dtype")
     if dtype not in LARGEST:
         raise Invalid(f"{dtype} cannot index; use i64 or i32", "dtype")
+    if spec.range is not None:
+        raise Invalid("is only for data; indices take `high`", "range")
     if spec.file is None:
         return view(spec, dtype)
     if spec.pattern is not None:
         raise Invalid("give either `file` or `pattern`", "pattern")
-    shape = _describe(beside(folder, spec.file)).shape
-    if spec.shape is not None and tuple(spec.shape) != shape:
-        raise Invalid(f"the file holds {shape}; leave `shape` out or make them agree", "shape")
-    return view(spec, dtype, shape)
+    held = describe(beside(folder, spec.file))
+    if held.dtype.kind == "b":
+        raise Invalid("holds a boolean mask; save numpy.flatnonzero(mask) instead", "file")
+    if held.dtype.kind not in "iu":
+        raise Invalid(f"holds {held.dtype}; indices must be integers", "file")
+    return file_view(spec, dtype, held)
+
+
+def offsets(operand: Operand, spec: OperandSpec, entries: int, folder: Path) -> Operand:
+    """`operand` with the rule for where each bag starts, among so many entries."""
+    if spec.high is not None:
+        raise Invalid("offsets reach to the end of `index`; remove it", "high")
+    if spec.pattern not in (None, "sorted", "sequential"):
+        raise Invalid("use sorted for bags of random sizes, or sequential for equal", "pattern")
+    if spec.file is not None:
+        held = describe(beside(folder, spec.file))
+        if held.lowest != 0 or not held.ascends:
+            raise Invalid("must start at 0 and never fall", "file")
+    return filled(operand, spec, IndexRange(entries + 1, wraps=False), "sorted", folder)
 
 
 def ranges_of(program: Program) -> dict[int, IndexRange]:
@@ -76,7 +88,7 @@ def filled(
             raise Invalid(f"{dtype} cannot reach {high} positions; use i64 or `high`", "dtype")
         return replace(operand, indices=Indices(high, spec.pattern or default))
     path = beside(folder, spec.file)
-    held = _describe(path)
+    held = describe(path)
     low, top = max(-high if allowed.wraps else 0, ~LARGEST[dtype]), min(high - 1, LARGEST[dtype])
     if held.lowest < low or held.highest > top:
         found = f"holds values from {held.lowest} to {held.highest}"
@@ -90,7 +102,7 @@ def region_range(spec: OperandSpec, folder: Path) -> IndexRange:
         return IndexRange(spec.high, wraps=True)
     if spec.file is None:
         raise Invalid("needs `high`, the number of positions that it indexes")
-    held = _describe(beside(folder, spec.file))
+    held = describe(beside(folder, spec.file))
     return IndexRange(max(held.highest + 1, -held.lowest), wraps=True)
 
 
@@ -111,27 +123,3 @@ def check_unique(operands: Mapping[Keys, Operand], dim: int | None = None) -> No
             wanted = f"{count} unique indices do not fit in {room} positions"
             advice = "use fewer, or `pattern: uniform` to allow repeats"
             raise Invalid(f"{wanted}; {advice}", *next(iter(group)))
-
-
-def _describe(path: Path) -> IndexFile:
-    try:
-        return _scan(path, path.stat().st_mtime_ns)
-    except OSError as error:
-        raise Invalid(f"cannot read {path}: {error.strerror}", "file") from None
-
-
-@lru_cache(maxsize=256)
-def _scan(path: Path, modified: int) -> IndexFile:
-    """Reads each version of a file once, however many cases use it."""
-    import numpy as np  # Slow to import, and most configs name no file.
-
-    try:
-        values = np.lib.format.open_memmap(path, mode="r")
-    except (ValueError, EOFError) as error:
-        raise Invalid(f"is not an array saved by numpy.save ({error})", "file") from None
-    if values.dtype.kind == "b":
-        raise Invalid("holds a boolean mask; save numpy.flatnonzero(mask) instead", "file")
-    if values.dtype.kind not in "iu":
-        raise Invalid(f"holds {values.dtype}; indices must be integers", "file")
-    lowest, highest = (values.min(), values.max()) if values.size else (0, 0)
-    return IndexFile(values.shape, int(lowest), int(highest))

@@ -10,14 +10,17 @@ from orchestrator.config.fields import (
     COMMAS,
     Axes,
     DeviceName,
+    Dims,
     DTypeName,
     Filled,
     Flag,
-    Integer,
     Natural,
+    Order,
     Param,
     ParamName,
+    Plain,
     Positive,
+    Range,
     Several,
     Sizes,
     Text,
@@ -39,30 +42,46 @@ class OperandSpec(Spec):
     """A view of its own storage: shape, strides and offset, then permute, then expand."""
 
     shape: Sizes | None = None
-    strides: Sizes | None = Field(default=None, description="In elements. Default: contiguous.")
-    offset: Natural = Field(default=0, description="Elements of storage before the first one.")
+    strides: Axes | None = Field(default=None, description="In elements. Default: contiguous.")
+    order: Order | None = Field(default=None, description="F is column-major. Default: the case's.")
+    offset: Natural | None = Field(default=None, description="The first element's, in its storage.")
     permute: Axes | None = None
     expand: Axes | None = None
-    dtype: DTypeName | None = Field(default=None, description="For an index: i64 (default) or i32.")
+    dtype: DTypeName | None = Field(default=None, description="Default: the case's, or i64.")
     pattern: Annotated[Pattern, one_of("pattern", get_args(Pattern))] | None = Field(
         default=None,
         description="How an index is filled. Default: unique for plain writes, else uniform.",
     )
     high: Positive | None = Field(default=None, description="Indices stay below this.")
-    file: Filled | None = Field(
-        default=None, description="A .npy file of indices, beside the config."
-    )
+    range: Range = Field(default=None, description="[low, high] for the values of data.")
+    file: Filled | None = Field(default=None, description="A .npy file, beside the config.")
+    value: Plain = Field(default=None, description="A plain value, in place of a tensor.")
+
+    @model_validator(mode="after")
+    def _says_each_thing_once(self) -> Self:
+        if self.value is not None and self.model_fields_set != {"value"}:
+            raise ValueError("a `value` is no tensor; remove the other keys")
+        if self.order and self.strides is not None:
+            raise ValueError("give either `order` or `strides`")
+        return self
 
 
-def _bare_shape(value: object) -> object:
+def _short_form(value: object) -> object:
     if isinstance(value, str):
-        raise ValueError(f"expected a shape such as [64, 64], or a mapping; found {value!r}")
+        return None if value == "None" else {"value": value}
     return {"shape": value} if isinstance(value, list) else value
 
 
 OperandField = Annotated[
-    OperandSpec, BeforeValidator(_bare_shape, json_schema_input_type=Sizes | OperandSpec)
+    OperandSpec | None,
+    BeforeValidator(_short_form, json_schema_input_type=Sizes | OperandSpec | float | bool | str),
 ]
+
+
+def _container(value: Any) -> Any:
+    if not isinstance(value, tuple | dict):
+        raise ValueError(f"expected a list or a mapping, as in [{value}]")
+    return value
 
 
 class RandomSpec(Spec):
@@ -107,18 +126,14 @@ class Repeats(Spec):
 
 
 _ROLE_TYPES: dict[Role, Any] = {
-    "data": OperandField,
-    "operand": OperandField,
-    "condition": OperandField,
-    "weights": OperandField,
-    "offsets": OperandField,
-    "index": OperandField,
-    "keepdim": Flag,
-    "mode": Annotated[str, one_of("mode", MODES)],
-    "indices": Annotated[list[OperandField], Field(min_length=1)],
-    "dim": Integer,
+    **dict.fromkeys(("data", "operand", "condition", "weights", "index", "offsets"), OperandField),
+    "indices": Annotated[list[OperandField | None], Field(min_length=1)],
+    "dim": Dims,
+    "dims": Dims,
     "flag": Flag,
+    "keepdim": Flag,
     "reduce": Annotated[str, one_of("reduce", REDUCTIONS)],
+    "mode": Annotated[str, one_of("mode", MODES)],
     "out": Annotated[OperandField, Field(description="Default: contiguous.")],
 }
 ROLES = {name: role for op in OPS.values() for name, role in op.roles.items()}
@@ -136,9 +151,14 @@ class CaseSpec(_OpArguments):  # type: ignore[misc]
         default=None, description="A mapping is a product; a list of mappings is those rows."
     )
     allocate: Flag | None = Field(default=None, description="Default: the setting.")
-    calls: Positive | None = Field(default=None, description="How often your program makes it.")
+    order: Order | None = Field(default=None, description="Default: the setting.")
+    calls: Positive | None = Field(default=None, description="How often your program calls this.")
     fn: Filled | None = Field(default=None, description="A region's file.py:name or module:name.")
-    args: Annotated[list[OperandField], Field(min_length=1)] | None = None
+    init: Annotated[Plain, AfterValidator(_container)] = Field(
+        default=None, description="The arguments of a region's constructor: a list, or a mapping."
+    )
+    args: list[OperandField | None] | None = None
+    kwargs: dict[ParamName, OperandField | None] | None = None
 
 
 def _variable_name(name: str) -> str:
@@ -165,6 +185,7 @@ class BackendSpec(Spec):
         Annotated[Text, AfterValidator(_variable_name)],
         Annotated[str, BeforeValidator(_variable_value, json_schema_input_type=str | float | bool)],
     ] = Field(default={})
+    options: dict[ParamName, Plain] = Field(default={}, description="For its `configure`.")
     python: Text | None = Field(default=None, description="Another interpreter, which has torch.")
     optional: Flag = Field(default=False, description="If it cannot be had, skip its cells.")
     build: Text | None = Field(default=None, description="A command, run in the config's folder.")
@@ -207,6 +228,7 @@ class FileSpec(Spec):
     allocate: Flag | None = Field(
         default=None, description="Time calls that make their own results, page faults included."
     )
+    order: Order | None = Field(default=None, description="F makes operands column-major.")
     size: Text | None = Field(default=None, description="Which of its cases' `sizes` to take.")
     include: Annotated[list[Text], COMMAS] = Field(
         default=[], description="Files or shipped suites whose cases to add."

@@ -4,6 +4,7 @@ from orchestrator.config import limits
 from orchestrator.config.model import OperandSpec
 from orchestrator.config.problems import Invalid
 from runners.ops.layout import DTYPES, Layout, Shape
+from runners.ops.reversal import forwards
 from runners.worker.case import Operand
 
 
@@ -13,11 +14,15 @@ def view(spec: OperandSpec, dtype: str, shape: Shape | None = None) -> Operand:
         shape = tuple(spec.shape)
     if shape is None:
         raise Invalid("needs a `shape`")
-    layout = Layout.dense(shape, dtype)
+    layout = Layout.dense(shape, dtype, range(len(shape))[::-1] if spec.order == "F" else None)
     if spec.strides is not None:
         if len(spec.strides) != len(shape):
             raise Invalid(f"{spec.strides} needs one stride for each axis of {shape}", "strides")
         layout = layout._replace(strides=tuple(spec.strides))
+    below = forwards(layout)[1]
+    offset = below if spec.offset is None else spec.offset
+    if offset < below:
+        raise Invalid(f"negative strides reach {below} elements back; give that or more", "offset")
     if spec.permute is not None:
         axes = _axes(spec.permute, len(shape))
         layout = layout._replace(
@@ -27,9 +32,9 @@ def view(spec: OperandSpec, dtype: str, shape: Shape | None = None) -> Operand:
     if spec.expand is not None:
         layout = _expanded(layout, spec.expand)
     size = DTYPES[dtype].size
-    if max(layout.numel, spec.offset + layout.span, *layout.strides) * size > limits.INTEGER:
+    if max(layout.numel, offset + layout.span, *map(abs, layout.strides)) * size > limits.INTEGER:
         raise Invalid(f"{layout.shape} is over the limit of 2**62 bytes")
-    return Operand(layout._replace(aligned=spec.offset * size % 16 == 0), spec.offset)
+    return Operand(layout._replace(aligned=offset * size % 16 == 0), offset)
 
 
 def before_permute(spec: OperandSpec, shape: Shape) -> Shape:

@@ -22,6 +22,7 @@ class Backend:
     dependencies: dict[str, Any] = field(default_factory=dict)
     features: tuple[str, ...] = ()
     rustflags: str | None = None
+    options: dict[str, Any] = field(default_factory=dict)
     # Building fills in the rest.
     library: str | None = None
     versions: dict[str, str] = field(default_factory=dict)

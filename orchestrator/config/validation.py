@@ -1,6 +1,7 @@
 """Runs a pydantic model over part of a config, and words its errors for the config's author."""
 
 from collections.abc import Iterator
+from itertools import pairwise
 from typing import Any, TypeVar, get_args
 
 from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
@@ -74,8 +75,8 @@ def _message(detail: ErrorDetails) -> str:
 
 def _known_keys(model: type[Spec], keys: Keys) -> list[str]:
     """The keys allowed in the mapping that holds the last of `keys`."""
-    for key in keys[:-1]:
-        if isinstance(key, str):
+    for before, key in pairwise(("", *keys[:-1])):
+        if isinstance(key, str) and before != "kwargs":  # whose own keys are the user's
             model = next(_specs_in(model.model_fields[key].annotation))
     return list(model.model_fields)
 

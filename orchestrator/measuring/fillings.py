@@ -1,9 +1,10 @@
 """How much checking a case gets, beyond its timed calls."""
 
 from runners.ops import OPS
+from runners.ops.expression import TRANSCENDENTAL
 from runners.ops.layout import DTYPES
 from runners.worker.arena import allotments, arena_bytes, target_name
-from runners.worker.case import Case
+from runners.worker.case import Case, reduction
 from runners.worker.protocol import Filling
 
 LAST_RESORTS: tuple[Filling, ...] = ("sparse",)
@@ -28,11 +29,14 @@ def later_fillings(case: Case, thorough: bool) -> list[Filling]:
     repeats = min(SPECIAL_ELEMENTS // max(elements, 1) + 1, MOST_REPEATS) if thorough else 1
     special: list[Filling] = ["special"]
     # A NaN hides all else in a sum. In other ops, most elements of `special` are `wide` ones.
-    reduce, dtype = OPS[case.op].reduce(case.arguments), DTYPES[case.dtype]
+    reduce, dtype = reduction(case), DTYPES[allotments(case)[target].operand.layout.dtype]
+    is_fold, curved = OPS[case.op].family in ("reduction", "bag"), case.op in TRANSCENDENTAL
+    inexact, adds = dtype.kind in ("float", "complex"), reduce in ("sum", "mean")
     wanted: dict[Filling, bool] = {
-        "exact": reduce == "prod" or (reduce in ("sum", "mean") and dtype.size == 2),
+        "exact": reduce == "prod" or (dtype.size == 2 if adds else is_fold),
         "wide": reduce is not None,
-        "small": reduce in ("sum", "mean") and dtype.kind != "int",
+        "large": curved,
+        "small": curved or (adds and inexact),
     }
     return [filling for filling in wanted if wanted[filling]] + special * repeats
 

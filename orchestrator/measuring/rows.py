@@ -17,14 +17,15 @@ def result_rows(outcome: Outcome, baseline: str) -> Iterator[Row]:
     timed = [cell for cell in outcome.cells if cell.slices]
     limits = {cell.lane: cell.median_ms for cell in outcome.limits if cell.slices}
     believed = [cell for cell in timed if not is_implausible(cell, limits.get(cell.lane))]
-    bases = {cell.lane: cell for cell in believed if cell.backend == baseline}
+    baselines = {cell.lane: baseline for cell in outcome.cells} | outcome.baselines
+    bases = {cell.lane: cell for cell in believed if cell.backend == baselines[cell.lane]}
     sizes = outcome.accounts._asdict() if outcome.accounts else {}
     if sizes:
         sizes["bytes"] = sizes.pop("read") + sizes.pop("written")
         del sizes["updated"]
     for cell in outcome.cells:
         row = _identity(cell) | sizes
-        row |= {"status": cell.status, "detail": cell.detail, "baseline": baseline}
+        row |= {"status": cell.status, "detail": cell.detail, "baseline": baselines[cell.lane]}
         row |= {"cache": cell.lane.cache, "checked": cell.status in ("ok", "wrong")}
         if cell.slices:
             row |= _times(cell, sizes["bytes"], limits.get(cell.lane))

@@ -8,13 +8,15 @@ from collections import defaultdict
 from collections.abc import Callable, Collection
 from dataclasses import replace
 from math import prod
+from typing import Any
 
 from orchestrator.config.indices import check_unique
 from orchestrator.config.problems import Invalid, Keys
 from runners.ops import OPS, OperandError
 from runners.ops.layout import Layout
+from runners.ops.reductions import axes_of
 from runners.worker.arena import arguments_with, operands
-from runners.worker.case import Case, Operand
+from runners.worker.case import Case, Operand, lowered
 
 MOST_ELEMENTS = 1 << 14
 """The interpreter takes tens of milliseconds for a thousand elements."""
@@ -46,9 +48,10 @@ def shrink(case: Case) -> list[Case]:
 
     One trial cuts all axes alike. The others each spare some that are not yet long in any.
     """
-    if _elements(case) <= MOST_ELEMENTS:
+    # No Triton kernel runs a reversed operand, and the case itself says so.
+    if _elements(case) <= MOST_ELEMENTS or any(each.is_reversed for _, each in operands(case)):
         return [case]
-    if any(operand.indices and operand.indices.file for _, operand in operands(case)):
+    if any(operand.file for _, operand in operands(case)):
         return []
     axes = _Axes(case)
     if (even := axes.cut(())) is None:
@@ -156,16 +159,19 @@ class _Axes:
             layouts[name] = _reshaped(operand.layout, tuple(cut[axis] for axis in axes))
 
         def smaller(name: str) -> Operand:
-            offset, indices = self._operands[name].offset, self._operands[name].indices
-            if indices:
+            old = self._operands[name]
+            if indices := old.indices:
                 room = self._positions(name, indices.high, layouts)
                 indices = replace(indices, high=min(indices.high, room))
-            return Operand(layouts[name], min(offset, _congruent(offset, ALIGNMENT, 1)), indices)
+            offset = min(old.offset, _congruent(old.offset, ALIGNMENT, 1))
+            return replace(old, layout=layouts[name], offset=offset, indices=indices)
 
         return replace(self._case, arguments=arguments_with(self._case, smaller))
 
     def _positions(self, name: str, high: int, layouts: dict[str, Layout]) -> int:
         """How many positions are left for an index operand to pick from."""
+        if name == "offsets":
+            return layouts["index"].numel + 1
         if self._case.op in OPS:
             table = layouts["input"]
             if OPS[self._case.op].picks == "flat" or not table.shape:
@@ -190,7 +196,7 @@ def _picked_axis(case: Case, name: str) -> int:
     """The axis of `input` that an index operand picks from."""
     if isinstance(dim := case.arguments.get("dim"), int):
         return dim
-    return [other for other, operand in operands(case) if operand.indices].index(name)
+    return int(name.removeprefix("indices[")[:-1]) if "indices" in case.arguments else 0
 
 
 def _keys(case: Case) -> dict[str, list[Key]]:
@@ -206,6 +212,16 @@ def _keys(case: Case) -> dict[str, list[Key]]:
             name: [((at - len(s) * (n not in rows)) * (n in twice), n) for at, n in enumerate(s)]
             for name, s in shapes.items()
         }
+    if OPS[case.op].family == "bag":
+        rows, width, bags, entries = ((at, 0) for at in range(4))
+        index = [entries] if "offsets" in shapes else [bags, entries]
+        own = {"input": [rows, width], "offsets": [bags], "out": [bags, width]}
+        return {name: own.get(name, index) for name in shapes}
+    if OPS[case.op].family == "reduction":
+        arguments: dict[str, Any] = case.arguments
+        axes = [(at, 0) for at in range(len(shapes["input"]))]
+        gone = () if arguments["keepdim"] else axes_of(arguments["input"].layout, arguments["dim"])
+        return {"input": axes, "out": [key for key in axes if key[0] not in gone]}
     unpicked = 0
     if OPS[case.op].picks in ("slices", "rows", "leading") and (rank := len(shapes["input"])):
         unpicked = rank - 1 - _picked_axis(case, indices[-1]) % rank
@@ -245,7 +261,7 @@ def _repeating(case: Case) -> set[str]:
         group: dict[Keys, Operand] = {
             (name,): replace(o, indices=replace(o.indices, pattern="unique"))
             for name, o in operands(case)
-            if o.indices and o.indices.pattern == pattern
+            if o.indices and o.indices.pattern == pattern and name != "offsets"
         }
         # Only `unique` operands are drawn together, as distinct tuples.
         for some in [group] if pattern == "unique" else [{at: o} for at, o in group.items()]:
@@ -257,10 +273,9 @@ def _repeating(case: Case) -> set[str]:
 
 
 def _is_valid(case: Case) -> bool:
-    layouts = {name: operand.layout for name, operand in operands(case)}
     try:
         if case.op in OPS:
-            OPS[case.op].lower(*arguments_with(case, layouts.get).values())
+            lowered(case.op, case.arguments)
     except OperandError:
         return False
     return True

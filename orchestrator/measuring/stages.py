@@ -1,7 +1,7 @@
 """Takes one case through its stages: fill, check, time and probe, audit, check on harder values."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from random import Random
 
 from orchestrator.measuring import awake, rounds
@@ -10,10 +10,10 @@ from orchestrator.measuring.fillings import AUDIT_SECONDS, LAST_RESORTS, audit_c
 from orchestrator.measuring.shrinking import UNSHRINKABLE
 from orchestrator.measuring.trials import trials
 from orchestrator.measuring.workers import Workers
-from orchestrator.planning import memory_needed, too_large
+from orchestrator.planning import Lane, memory_needed, too_large
 from orchestrator.results.schema import LIMIT
 from runners.worker import protocol
-from runners.worker.arena import arena_bytes
+from runners.worker.arena import arena_bytes, operands
 from runners.worker.case import Case
 from runners.worker.protocol import Accounts, CellFailure, Reply, Request
 from runners.worker.timing.cpu import CACHED_MS
@@ -51,6 +51,8 @@ class Outcome:
     cells: list[Cell]
     limits: list[Cell]
     accounts: Accounts | None = None
+    baselines: dict[Lane, str] = field(default_factory=dict)
+    """Where a negative stride rules out the run's own baseline."""
 
 
 def run_case(case: Case, workers: Workers, tick: Callable[[], None]) -> Outcome:
@@ -181,7 +183,11 @@ class Stages:
                 limit.ask(protocol.BindLimit(self.case, outcome.accounts))
         shuffler = Random(f"{suite.seed} {self.case.name} {self.case.dtype} {lane.threads}")
         runs = suite.runs if self.workers.timed else UNTIMED_ROUNDS
-        rounds.play([*cells, *limits], suite.baseline, runs, shuffler)
+        is_reversed = any(operand.is_reversed for _, operand in operands(self.case))
+        refusing = (c.backend for c in self.cells if c.lane == lane and c.status == "unsupported")
+        if is_reversed and suite.baseline in refusing:
+            outcome.baselines[lane] = cells[0].backend
+        rounds.play([*cells, *limits], outcome.baselines.get(lane, suite.baseline), runs, shuffler)
         for cell in cells:
             with cell.guarded():
                 readings = tuple(reading for taken in cell.slices for reading in taken.readings)

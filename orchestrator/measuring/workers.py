@@ -104,7 +104,7 @@ class Workers:
                 worker.start()
                 if self.timed and lane not in self.limits:
                     self.limits[lane] = self._add(
-                        Backend(LIMIT, ""), replace(job, role="limit", use=""), {}
+                        Backend(LIMIT, ""), replace(job, role="limit", use="", options={}), {}
                     )
                     self.limits[lane].start()
             self.assignments.append(Assignment(backend.name, lane, worker))
@@ -123,6 +123,7 @@ class Workers:
             flush_bytes=lane.flush_bytes,
             seed=self.suite.seed,
             allocates=self._allocates,
+            options=backend.options,
         )
         return job, backend.env | ({"TRITON_INTERPRET": "1"} if self._interpreting else {})
 

@@ -6,9 +6,8 @@ from dataclasses import dataclass
 from orchestrator.config.suite import Suite
 from orchestrator.machine import Machine
 from orchestrator.machine.topology import Topology
-from runners.ops import OPS
 from runners.worker.arena import allotments, arena_bytes, target_name
-from runners.worker.case import Case
+from runners.worker.case import Case, reduction
 
 FLUSH_FACTOR = 2
 """Caches are not strictly least-recently-used, so reading their size once leaves lines behind."""
@@ -77,7 +76,7 @@ def memory_needed(case: Case) -> int:
     """The operands, and the referee's copies of the outcome: more where it is also run in f64."""
     if (target := target_name(case)) is None:
         return 4 * arena_bytes(case)
-    copies = 5 if OPS[case.op].reduce(case.arguments) else 2
+    copies = 5 if reduction(case) else 2
     return arena_bytes(case) + copies * allotments(case)[target].size
 
 

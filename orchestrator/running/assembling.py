@@ -51,11 +51,14 @@ def assemble(suite: Suite, journal: Journal, command: list[str], started: str) -
 
 def _columns(case: Case) -> dict[str, str]:
     lines = [f"{name}: {_operand_text(operand)}" for name, operand in operands(case)]
-    lines += [
-        f"{name}: {Path(value).name if isinstance(value, str) else value}"
-        for name, value in case.arguments.items()
-        if not isinstance(value, Operand | tuple)
-    ]
+    for name, value in case.arguments.items():
+        if name == "fn":
+            lines.append(f"fn: {Path(str(value)).name}")
+        elif name in ("args", "kwargs", "indices") and isinstance(value, tuple | dict):
+            items = value.items() if isinstance(value, dict) else enumerate(value)
+            lines += [f"{name}[{at}]: {v}" for at, v in items if not isinstance(v, Operand)]
+        elif not isinstance(value, Operand | None):
+            lines.append(f"{name}: {value}")
     lines += ["allocate: True"] * case.allocate
     return {"shape": case.shape, "op": case.op, "family": case.family, "operands": "\n".join(lines)}
 
@@ -68,6 +71,8 @@ def _operand_text(operand: Operand) -> str:
     if indices is not None:
         parts.append(f"{Path(indices.file).name if indices.file else indices.pattern}")
         parts[-1] += f" below {indices.high}"
+    if values := operand.values:
+        parts.append(Path(values.file).name if values.file else f"in {list(values.range or ())}")
     return ", ".join(parts)
 
 
@@ -77,7 +82,7 @@ def _resolved(suite: Suite) -> dict[str, Any]:
         {"name": each.name, "use": Path(each.use).name, "env": each.env}
         | {
             key: value
-            for key in ("build", "features", "rustflags")
+            for key in ("build", "features", "rustflags", "options")
             if (value := getattr(each, key))
         }
         for each in suite.backends

@@ -21,7 +21,7 @@ def case_key(case: Case) -> str:
         arguments["fn"] = [code_digest(module, tuple(search_path({}))), function]
     if case.allocate:
         arguments["allocate"] = True
-    return digest([json.dumps([case.op, case.dtype, arguments]).encode()])
+    return digest([json.dumps([case.op, case.dtype, arguments], default=str).encode()])
 
 
 def conditions(suite: Suite, machine: str) -> dict[str, Any]:
@@ -47,6 +47,8 @@ def _meaning(operand: Operand) -> list[Any]:
     meaning: list[Any] = [*operand.layout[:3], operand.offset]
     if indices := operand.indices:
         meaning += [indices.high, indices.pattern, indices.file and file_digest(indices.file)]
+    if values := operand.values:
+        meaning += [values.range, values.file and file_digest(values.file)]
     return meaning
 
 
@@ -65,4 +67,5 @@ def _fingerprint(backend: Backend) -> str:
         except (OSError, subprocess.CalledProcessError):  # its workers will say why
             found = None
     settings = [backend.use if backend.use in BUILT_IN else None, sorted(backend.env.items())]
+    settings += [repr(backend.options)] * bool(backend.options)
     return digest([json.dumps([found, settings, backend.skipped is None]).encode()])

@@ -37,23 +37,26 @@ class Allotment(NamedTuple):
 
 
 def operands(case: Case) -> Iterator[tuple[str, Operand]]:
-    """Each tensor argument, with a name such as `lhs` or `indices[1]`."""
-    for name, argument in case.arguments.items():
-        if isinstance(argument, Operand):
-            yield name, argument
-        elif isinstance(argument, tuple):
-            yield from ((f"{name}[{at}]", operand) for at, operand in enumerate(argument))
+    """Each tensor argument, with a name such as `lhs`, `indices[1]` or `kwargs[mask]`."""
+    found: list[tuple[str, Operand]] = []
+    _replaced(case, lambda *named: found.append(named))
+    return iter(found)
 
 
 def arguments_with(case: Case, value_of: Callable[[str], Any]) -> dict[str, Any]:
     """The case's arguments, with each operand replaced by the value for its name."""
-    replaced: dict[str, Any] = dict(case.arguments)
-    for name, argument in case.arguments.items():
-        if isinstance(argument, Operand):
-            replaced[name] = value_of(name)
-        elif isinstance(argument, tuple):
-            replaced[name] = tuple(value_of(f"{name}[{at}]") for at in range(len(argument)))
-    return replaced
+    return _replaced(case, lambda name, _: value_of(name))
+
+
+def _replaced(case: Case, change: Callable[[str, Operand], Any]) -> dict[str, Any]:
+    def replaced(name: str, value: Any) -> Any:
+        if isinstance(value, tuple):
+            return tuple(replaced(f"{name}[{at}]", item) for at, item in enumerate(value))
+        if isinstance(value, dict):
+            return {key: replaced(f"{name}[{key}]", item) for key, item in value.items()}
+        return change(name, value) if isinstance(value, Operand) else value
+
+    return {name: replaced(name, value) for name, value in case.arguments.items()}
 
 
 def target_name(case: Case) -> str | None:
@@ -64,8 +67,8 @@ def target_name(case: Case) -> str | None:
 def allotments(case: Case) -> dict[str, Allotment]:
     placed, start = {}, GUARD
     for name, operand in operands(case):
-        elements = max(operand.offset + operand.layout.span, 1)
-        placed[name] = Allotment(name, operand, start, elements * DTYPES[operand.layout.dtype].size)
+        size = operand.elements * DTYPES[operand.layout.dtype].size
+        placed[name] = Allotment(name, operand, start, size)
         start = placed[name].guard_end
     return placed
 

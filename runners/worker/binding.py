@@ -1,6 +1,7 @@
 """A backend's function with a case's operands: the call that is timed, and its outcome."""
 
 import inspect
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from types import ModuleType
@@ -9,11 +10,13 @@ from typing import Any
 import torch
 
 from runners.kernels.binding import bound_call
-from runners.kernels.tensors import torch_dtype
 from runners.ops import OPS
+from runners.ops.reversal import on_forward_slots
 from runners.worker.arena import Pages, arena_bytes, target_name
 from runners.worker.backends.native import Library
-from runners.worker.operands import Operands
+from runners.worker.backends.spelling import Returning, Spelled
+from runners.worker.case import Operand, lowered
+from runners.worker.operands import Backwards, Operands
 from runners.worker.probing import HostMemory, Prober
 from runners.worker.protocol import Bind, Called, CellFailure, Fill, Script
 from runners.worker.results import DeviceMemory, Returned, described, exported, room_for
@@ -34,7 +37,8 @@ class Binding:
         self._written: tuple[str, ...] | None = None
         """During the timed calls, the only operands that the referee refills and judges."""
         self._earlier: list[list[torch.Tensor]] = []
-        self._direct = False
+        self._spelled = False
+        """Whether the call is a peer's own, which may return anything while it writes `out`."""
         self._returns = True
         """Whether the outcome is in the tensors that the call returns."""
         self.temp_bytes: int | None = None
@@ -46,38 +50,73 @@ class Binding:
 
     def _op(self, backend: ModuleType) -> Work:
         op, function = OPS[self._case.op], getattr(backend, self._case.op)
-        by_position, named = op.split(self._operands.arguments)
         self._returns = self._case.allocate and not op.in_place
+        arguments = self._operands.arguments
+        if any(each.operand.is_reversed for each in self._operands.allotments.values()):
+            if not getattr(backend, "TAKES_BACKWARDS", False):
+                return self._on_forward_tensors(backend)
+            arguments = self._operands.with_backwards()
+        by_position, named = op.split(arguments)
         if self._returns:
-            del named[op.target]
+            out = named.pop(op.target)
+            if (
+                op.name == "copy"
+                and not isinstance(backend, Library)
+                and not _is_clone(out, *by_position)
+            ):
+                return partial(_copy_to_new, function, *by_position, out)
             with suppress(ValueError, TypeError):  # compiled functions may have no signature
-                out = inspect.signature(function).parameters.get(op.target)
-                if out and out.default is out.empty:
+                wanted = inspect.signature(function).parameters.get(op.target)
+                if wanted and wanted.default is wanted.empty:
                     raise CellFailure(
                         "unsupported", "`allocate` gives no `out`; default it to None"
                     )
-        elif found := getattr(backend, "_direct_call", lambda *_: None)(
-            op, self._operands.arguments
-        ):
-            call: Work = found[0]
-            self._returns, self._direct = found[1], True
-            return call
+        elif isinstance(function, Spelled):
+            self._spelled, call = True, function.spell(*by_position, **named)
+            if isinstance(call, Returning) and named[op.target].is_contiguous():
+                self._returns = True
+                return call
         return bound_call(function, by_position, named)
+
+    def _on_forward_tensors(self, backend: ModuleType) -> Work:
+        """Our own crate walks a tensor backwards if its program says so."""
+        kernels, case = getattr(backend, "KERNELS", None), self._case
+        if kernels is None or "cpu" not in backend.DEVICES:
+            raise CellFailure(
+                "unsupported", "it takes torch tensors, which have no negative stride"
+            )
+        out = self._operands.tensors.get("out")
+        if (
+            self._returns
+            and case.op == "copy"
+            and not _is_clone(out, self._operands.tensors["input"])
+        ):
+            run = kernels.bind(on_forward_slots(lowered(case.op, case.arguments)))
+            return partial(
+                _copy_to_new, lambda x, out: run(x, out), self._operands.tensors["input"], out
+            )
+        absent = {"out": None} if self._returns else {}
+        program = on_forward_slots(lowered(case.op, case.arguments | absent))
+        tensors = (t for name, t in self._operands.tensors.items() if name not in absent)
+        return partial(kernels.bind(program), *tensors)
 
     def _region(self, backend: ModuleType, device: str) -> Work:
         from runners.worker import regions
 
         self._operands.upload()
-        fn, args = self._operands.arguments.values()
-        function = regions.load(fn, torch_dtype(self._case.dtype), device)
         if self._case.allocate and isinstance(backend, Library):
             raise CellFailure("unsupported", "a native backend is bound to its memory beforehand")
-        bound: Any = regions.bind(function, args, backend, self._case.allocate)
-        if not hasattr(backend, "region"):
-            if not bound.launches:
-                raise CellFailure("unsupported", "the function calls none of the backend's ops")
-            self.temp_bytes = bound.plan.temp_bytes
-        return partial(bound, *args)
+        function, arguments = regions.function_of(self._case, device), self._operands.arguments
+        if hasattr(backend, "region"):
+            whole = backend.region(function)
+            return partial(whole, *arguments["args"], **arguments.get("kwargs", {}))
+        tensors = list(self._operands.tensors.values())
+        closed = regions.of_tensors(function, self._case)
+        bound: Any = regions.bind(closed, tensors, backend, self._case.allocate)
+        if not bound.launches:
+            raise CellFailure("unsupported", "the function calls none of the backend's ops")
+        self.temp_bytes = bound.plan.temp_bytes
+        return partial(bound, *tensors)
 
     def prober(self, script: Script) -> Prober:
         operands = self._operands
@@ -86,8 +125,8 @@ class Binding:
         operands.protect(script.written)
 
         def returned(name: str, position: int) -> tuple[str, int] | None:
-            if name == self._target and self._returns:  # `out` is contiguous then
-                return "result[0]", position - operands.allotments[name].operand.offset
+            if name == self._target and self._returns:
+                return "result[0]", _row_major(operands.allotments[name].operand, position)
             return None if name in operands.allotments else (name, position)
 
         mirror = operands.mirror
@@ -141,12 +180,14 @@ class Binding:
                 self._earlier.append(tensors)
 
     def _take_result(self, name: str, target: torch.Tensor) -> None:
+        if self._spelled and not self._returns:
+            return
         result = next(iter(self._results.tensors), None)
         if result is None:
             if self._returns:
                 raise CellFailure("wrong", "returned no tensor, and was given no `out`")
             return
-        if result.shape != target.shape and not self._direct:
+        if result.shape != target.shape:
             shapes = f"{tuple(result.shape)}, not {tuple(target.shape)}"
             raise CellFailure("wrong", f"returned a tensor of shape {shapes}")
         if self._returns:
@@ -163,6 +204,26 @@ class Binding:
         if self._prober:
             self._operands.protect(self._operands.allotments)
             self._prober = self._written = None
+
+
+def _is_clone(out: torch.Tensor, input: torch.Tensor | Backwards) -> bool:
+    """Whether `copy` makes a tensor like `out` when it is given none."""
+    input = input.tensor if isinstance(input, Backwards) else input
+    return (out.shape, out.dtype) == (input.shape, input.dtype) and out.is_contiguous()
+
+
+def _copy_to_new(copy: Callable[..., object], input: object, like: torch.Tensor) -> torch.Tensor:
+    out = torch.empty_like(like)
+    copy(input, out=out)
+    return out
+
+
+def _row_major(dense: Operand, offset: int) -> int:
+    """The position of an element of its storage."""
+    position = 0
+    for extent, stride in zip(dense.layout.shape, dense.layout.strides, strict=True):
+        position = position * extent + (offset - dense.offset) // (stride or 1) % extent
+    return position
 
 
 def _synchronized(call: Work, synchronize: Work) -> object:

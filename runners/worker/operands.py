@@ -1,21 +1,43 @@
 """A case's operands as torch tensors over the shared pages."""
 
 from collections.abc import Collection
+from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch.utils.dlpack import from_dlpack
 
 from runners.kernels.tensors import torch_dtype
+from runners.ops.layout import Layout
+from runners.ops.reversal import forwards
 from runners.worker import linux
 from runners.worker.arena import GUARD, Pages, allotments, arena_bytes, arguments_with
-from runners.worker.case import Case
+from runners.worker.case import Case, Operand
+
+
+@dataclass
+class Backwards:
+    """An operand with a negative stride, which no tensor has."""
+
+    tensor: torch.Tensor
+    """The same elements, seen forwards."""
+    layout: Layout
+
+
+def turned(tensor: torch.Tensor, operand: Operand) -> torch.Tensor:
+    """The values of an operand, from its tensor. If it is reversed, they are a copy."""
+    axes = [axis for axis, stride in enumerate(operand.layout.strides) if stride < 0]
+    return tensor.flip(axes) if axes else tensor
 
 
 class Operands:
-    """On the CPU the tensors are the shared pages themselves; on a GPU they mirror them."""
+    """On the CPU the tensors are the shared pages themselves; on a GPU they mirror them.
+
+    The tensor of a reversed operand has its elements, but sees them forwards.
+    """
 
     def __init__(self, case: Case, pages: Pages, device: str = "cpu") -> None:
-        self.allotments = allotments(case)
+        self._case, self.allotments = case, allotments(case)
         size = arena_bytes(case)
         self._mapping = pages.mapped(size)
         self._shared = torch.frombuffer(self._mapping, dtype=torch.uint8, count=size)
@@ -31,9 +53,18 @@ class Operands:
 
     def _view(self, name: str) -> torch.Tensor:
         operand, storage = self.allotments[name].operand, self.storages[name]
-        layout = operand.layout
+        layout = forwards(operand.layout)[0]
         tensor = torch.empty(0, dtype=torch_dtype(layout.dtype), device=storage.device)
-        return tensor.set_(storage.untyped_storage(), operand.offset, layout.shape, layout.strides)
+        return tensor.set_(storage.untyped_storage(), operand.lowest, layout.shape, layout.strides)
+
+    def with_backwards(self) -> dict[str, Any]:
+        """The arguments, for a backend that takes negative strides."""
+
+        def given(name: str) -> torch.Tensor | Backwards:
+            tensor, operand = self.tensors[name], self.allotments[name].operand
+            return Backwards(tensor, operand.layout) if operand.is_reversed else tensor
+
+        return arguments_with(self._case, given)
 
     def upload(self, names: Collection[str] | None = None) -> None:
         """Copies these operands to the GPU, or all."""

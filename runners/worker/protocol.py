@@ -1,11 +1,11 @@
 """What passes between the orchestrator and a worker, as JSON."""
 
 import json
-from dataclasses import dataclass, is_dataclass
+from dataclasses import dataclass, field, is_dataclass
 from typing import Any, Generic, Literal, NamedTuple, TypeVar
 
 from runners.ops.layout import Layout
-from runners.worker.case import Case, Indices, Operand
+from runners.worker.case import Case, Indices, Operand, Values
 
 Status = Literal["ok", "wrong", "error", "timeout", "unchecked", "unsupported", "skipped"]
 
@@ -38,6 +38,8 @@ class Job:
     seed: int = 0
     allocates: bool = False
     """Whether malloc is left as users have it. Otherwise it keeps what is freed."""
+    options: dict[str, Any] = field(default_factory=dict)
+    """For the backend's `configure`."""
 
 
 class Loaded(NamedTuple):
@@ -237,7 +239,7 @@ class Count(Request[Accounts]): ...
 
 _VALUES = (
     *(CellFailure, Job, Loaded, Accounts, Patch, Variant, Script, Filled, Called),
-    *(Slice, Observations, Case, Operand, Indices, Layout),
+    *(Slice, Observations, Case, Operand, Indices, Values, Layout, complex),
 )
 _TYPES: dict[str, Any] = {kind.__name__: kind for kind in (*_VALUES, *Request.__subclasses__())}
 
@@ -246,6 +248,8 @@ def encode(message: object) -> bytes:
     """A value of one of the types above becomes an object, with the type's name under `$`."""
 
     def plain(value: Any) -> Any:
+        if isinstance(value, complex):
+            return {"$": "complex", "real": value.real, "imag": value.imag}
         if type(value).__name__ in _TYPES:
             fields = vars(value) if is_dataclass(value) else value._asdict()
             return {"$": type(value).__name__} | plain(fields)

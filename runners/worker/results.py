@@ -107,6 +107,7 @@ class _Probes:
     def __init__(self, number: int, probes: Sequence[Probe], device: str) -> None:
         self.number, self._device, self._poison = number, device, probes[0][2]
         self._positions = [position for _, position, _ in probes]
+        self._last = max(self._positions)
         self._at = torch.tensor(self._positions, device=device)
         self._fill = _filled(self._poison * len(probes), torch.uint8).to(device)
         self._spans = cache(self._find_spans)
@@ -116,7 +117,7 @@ class _Probes:
             return False
         tensor = tensors[self.number]
         kind = tensor.device.type, tensor.element_size()
-        return kind == (self._device, len(self._poison)) and tensor.numel() > self._positions[-1]
+        return kind == (self._device, len(self._poison)) and tensor.numel() > self._last
 
     def read(self, tensor: Tensor) -> Tensor | bytes:
         if self._device != "cpu" or tensor.is_conj() or tensor.is_neg():

@@ -13,6 +13,10 @@ from runners.kernels.calls import Operator
 from runners.kernels.storage import Storage, storage_of, tensors_in, unexpanded
 
 
+def _placement(tensor: Tensor) -> tuple[object, ...]:
+    return storage_of(tensor), tensor.storage_offset(), tensor.shape, tensor.stride()
+
+
 class Watcher(TorchDispatchMode):
     """Subclasses say what to do around each operator that is not a mere view."""
 
@@ -20,6 +24,8 @@ class Watcher(TorchDispatchMode):
         super().__init__()  # type: ignore[no-untyped-call]
         self.existing: set[Storage] = set()
         """Storages that the function did not make: arguments, parameters, captured tensors."""
+        self.restrides = False
+        """Whether the function changed an argument's own layout."""
         self._made: set[Storage] = set()
         self._overwritten: list[tuple[Tensor, Tensor]] = []
 
@@ -33,7 +39,10 @@ class Watcher(TorchDispatchMode):
         # Aliases, so that the caller's tensors keep their shapes and version counters.
         aliases = tree_map_only(Tensor, lambda tensor: tensor.data, list(args))
         with torch.no_grad(), self:
-            return fn(*aliases)
+            result = fn(*aliases)
+        pairs = zip(tensors_in(args), tensors_in(aliases), strict=True)
+        self.restrides = any(_placement(given) != _placement(alias) for given, alias in pairs)
+        return result
 
     def undo(self) -> None:
         while self._overwritten:

@@ -3,6 +3,7 @@
 import pytest
 import torch
 
+from orchestrator.measuring.fillings import later_fillings
 from runners.ops import OPS
 from runners.worker.arena import operands
 from runners.worker.backends import (
@@ -83,29 +84,91 @@ EDGES = [
     "op: scatter_reduce_, dtypes: [f16, i32], input: [3], dim: 0, index: [900], source: [900], "
     "reduce: prod",
 ]
-ENTRIES = [*EDGES, *(e for at in (TABLE, "[5, 6, 7]") for e in (*reads(at), *writes(at)))]
+REAL = "dtypes: [f16, bf16, f32, f64]"
+FLOATS = "dtypes: [f16, bf16, f32, f64, c64, c128]"
+BYTES = "dtypes: [u8, bool]"
+MATHS = [
+    *(f"op: {op}, {ALL}, lhs: {TABLE}, rhs: [6, 1], {OUT}" for op in ("add", "sub", "div")),
+    *(f"op: {op}, {ORDERED}, lhs: {TABLE}, rhs: [7]" for op in ("maximum", "minimum")),
+    *(f"op: {op}_, {FLOATS}, lhs: {TABLE}, rhs: [6, 1]" for op in ("add", "sub", "mul", "div")),
+    *(
+        f"op: {op}, dtypes: [f16, bf16, f64], lhs: [300], rhs: {number}"
+        for op in ("add", "sub_", "mul", "div_", "maximum")
+        for number in (0.1, 65536.0)
+    ),
+    *(f"op: {op}, {ALL}, input: {TABLE}, {OUT}" for op in ("copy", "neg", "abs", "conj")),
+    *(
+        f"op: {op}, dtypes: [f16, bf16, f32, f64, c64, i32], input: [20, 30]"
+        for op in ("exp", "sqrt", "rsqrt", "tanh", "sigmoid")
+    ),
+    *(f"op: {op}, {REAL}, input: {at}" for op in ("relu", "silu", "gelu") for at in (TABLE, [300])),
+    *(f"op: {op}, {BYTES}, lhs: [301], rhs: [301]" for op in ("add", "mul", "maximum", "div")),
+    *(
+        f"op: copy, dtypes: [bf16, f32, f64, c64, i64, u8, bool], input: [99], out: {{dtype: {to}}}"
+        for to in ("f16", "bf16", "c128", "i32", "u8", "bool")
+    ),
+    "op: copy, input: [7], out: {shape: [40, 7], order: F}",
+    "op: add, dtypes: [f16, c64, i32, u8], lhs: [300], rhs: {shape: [300], dtype: f32}",
+    "op: mul, dtypes: [bf16, i64], lhs: [300], rhs: {shape: [], dtype: f64}",
+    "op: mul, dtypes: [f32, c128], lhs: [300], rhs: 1+2j",
+    "op: add, dtypes: [i32, u8], lhs: [300], rhs: 3",
+    "op: neg, dtypes: [f16, i32], input: [300], out: {dtype: f64}",
+    "op: sqrt, input: {shape: [300], range: [0, 9]}",
+    f"op: where, {ALL}, condition: [6, 7], lhs: {TABLE}, rhs: [7], {OUT}",
+    "op: where, dtypes: [f16, i32], condition: [300], lhs: -.inf, rhs: [300]",
+    *(
+        f"op: {op}, {dtypes}, input: {TABLE}, {axes}"
+        for op, dtypes in {"sum": ALL, "prod": ALL, "mean": FLOATS, "amax": ORDERED}.items()
+        for axes in ("dim: -2, out: {strides: [2, 11]}", "dim: [0, 2], keepdim: true")
+    ),
+    *(f"op: {op}, {BYTES}, input: [40, 9], dim: 1" for op in ("sum", "prod", "amax", "amin")),
+    *(f"op: {op}, dtypes: [bf16, f32], input: [300, 301]" for op in ("sum", "prod", "amin")),
+    "op: sum, dtypes: [f16, bf16], input: [200, 9, 49], dim: [0, 2]",
+    "op: mean, dtypes: [f16, f32], input: {shape: [9000, 3], range: [0, 1]}, dim: 0",
+    "op: sum, input: [0, 3], dim: 0",
+    "op: mean, input: []",
+    *(
+        f"op: embedding_bag, {REAL}, input: {table}, {bags}"
+        for table in ("[50, 8]", "{shape: [8, 50], permute: [1, 0]}")
+        for bags in (
+            "index: [6, 70], mode: mean",
+            "index: [30], offsets: [20], mode: max",
+            "index: {shape: [400], dtype: i32}, offsets: [5], weights: [400], out: {order: F}",
+        )
+    ),
+    f"op: index, input: {TABLE}, indices: [null, [4]]",
+    f"op: index, input: {TABLE}, indices: [[4, 1], None, [3]]",
+    "op: index_put_, input: [5, 6, 7], indices: [~, [4]], source: [5, 4, 7]",
+    "op: index_put, input: [5, 6, 7], indices: [[9], ~, [9]], source: [6], accumulate: true",
+    f"op: index_add_, {BYTES}, input: [50], dim: 0, index: [90], source: [90]",
+    f"op: scatter_, {BYTES}, input: [51], dim: 0, index: [40], source: [40]",
+    "op: index_add_, input: [9], dim: 0, index: [90], source: {shape: [90], range: [0, 1]}",
+]
+ENTRIES = [*MATHS, *EDGES, *(e for at in (TABLE, "[5, 6, 7]") for e in (*reads(at), *writes(at)))]
 
 
 def test_the_entries_cover_every_op(benches):
     assert {bench.case.op for bench in benches(*ENTRIES)} == set(OPS)
 
 
-@pytest.mark.filterwarnings("ignore:scatter_reduce")
+@pytest.mark.filterwarnings("ignore:scatter_reduce", "ignore:Casting complex")
 @pytest.mark.parametrize("backend", [torch_eager, numpy_views], ids=["torch", "numpy"])
 def test_peers_pass_every_filling_on_every_op_dtype_and_layout(benches, backend):
     problems = []
     for bench in benches(*ENTRIES):
-        if (backend, bench.case.dtype) == (numpy_views, "bf16"):
+        dtypes = {operand.layout.dtype for _, operand in operands(bench.case)}
+        if backend is numpy_views and ("bf16" in dtypes or bench.case.op == "gelu"):
             continue
         if found := bench.problems(getattr(backend, bench.case.op)):
             problems.append((ENTRIES[int(bench.case.name[1:])], bench.case.dtype, found))
-    assert problems == []
+    assert not problems, "\n".join(map(str, problems))
 
 
 def test_doing_nothing_never_passes_every_filling(benches):
     for bench in benches(*ENTRIES):
         if all(operand.layout.numel for _, operand in operands(bench.case)):
-            assert bench.problems(lambda *_, **__: None), bench.case
+            fillings = ("timed", *later_fillings(bench.case, thorough=False))
+            assert any(bench.problem(lambda *_, **__: None, each) for each in fillings), bench.case
 
 
 def test_numpy_has_no_bf16(bench):

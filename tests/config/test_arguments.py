@@ -9,9 +9,12 @@ from hypothesis import strategies as st
 from orchestrator.config.model import OperandSpec
 from orchestrator.config.operands import view
 from orchestrator.config.problems import Invalid
+from runners.worker.arena import operands
 from runners.worker.case import Indices
+from runners.worker.protocol import decode, encode
 
 ROWS = "input: [10, 4], dim: 0"
+BAGS = "op: embedding_bag, input: [10, 4], index: [6]"
 
 
 @settings(derandomize=True, max_examples=200, deadline=None, database=None)
@@ -88,7 +91,22 @@ def test_several_indices_are_unique_as_tuples(case, case_problem):
         ("op: mul, lhs: [4], rhs: {shape: [4], strides: [1, 1]}", "rhs.strides: [1, 1] needs one"),
         ("op: mul, lhs: [4], rhs: {shape: [4], permute: [1]}", "rhs.permute: [1] must name"),
         ("op: mul, lhs: [4], rhs: {shape: [4], pattern: zipf}", "rhs.pattern: is only for index"),
-        ("op: mul, lhs: [4], rhs: {shape: [4], dtype: f64}", "rhs.dtype: is only for index"),
+        ("op: mul, lhs: 2.0, rhs: [4]", "lhs: expected a shape such as [64, 64], or a mapping"),
+        ("op: add_, lhs: [4], rhs: 2j", "lhs: dtype f32 cannot hold a result of c64"),
+        ("op: neg, input: {shape: [4], strides: [-1], offset: 2}", "input.offset: negative"),
+        ("op: neg, input: {shape: [4], strides: [1], order: F}", "input: give either `order`"),
+        ("op: neg, input: {shape: [4], range: [2, 1]}", "input.range: holds no value of f32"),
+        ("op: neg, input: {shape: [4], range: [0, .inf]}", "input.range: expected two finite"),
+        ("op: neg, input: {shape: [4], range: [0, 256], dtype: u8}", "input.range: goes from 0"),
+        ("op: neg, input: [4], out: {range: [0, 1]}", "out: `out` is only written"),
+        ("op: gather, input: [4], dim: [0], index: [2]", "dim: must be an int"),
+        ("op: sum, input: [4, 4], dim: [0, -2]", "dim: [0, -2] names an axis twice"),
+        ("op: take, input: [4], index: {shape: [2], range: [0, 1]}", "index.range: is only for"),
+        (f"{BAGS}, offsets: {{shape: [2], pattern: zipf}}", "offsets.pattern: use sorted"),
+        ("op: region, fn: 'm:f', args: [4]", "args: a region needs a tensor"),
+        ("op: region, fn: 'm:f', args: [[4]], init: 4", "init: expected a list or a mapping"),
+        ("op: region, fn: 'm:f', kwargs: {x: {shap: [4]}}", "kwargs.x.shap: unknown key"),
+        ("op: region, fn: 'm:f', args: [{shape: [4], strides: [-1]}]", "args[0].strides: a torch"),
         ("op: mul, lhs: [1], rhs: [2**40, 2**40]", "rhs: (1099511627776, 1099511627776) is over"),
         (f"op: mul, lhs: [1], rhs: {[1] * 33}", "rhs: has 33 items, over the limit of 32"),
         ("op: mul, lhs: [4, 4], rhs: [4], out: [4]", "out: shape (4,) is not the result's"),
@@ -153,3 +171,28 @@ def test_a_region(case, tmp_path):
     assert [arg.layout.dtype for arg in region["args"]] == ["f32", "i64", "c64"]
     assert [arg.indices for arg in region["args"]] == [None, Indices(9, "zipf"), None]
     assert case("op: region, fn: 'torch:neg', args: [[4]]")["fn"] == "torch:neg"
+
+
+def test_a_regions_plain_arguments(load):
+    (case,) = load(
+        "cases: [{name: a, op: region, fn: 'm:f', params: {n: 3}, init: [n, [2*n], 1e-6], "
+        "args: [[n], 4, 0.5, null, true, mean], kwargs: {mask: [n], dims: {value: [0, -1]}}}]"
+    ).cases
+    assert case.arguments["init"] == (3, (6,), 1e-6)
+    assert repr(case.arguments["args"][1:]) == "(4, 0.5, None, True, 'mean')"
+    assert case.arguments["kwargs"]["dims"] == (0, -1)
+    assert [name for name, _ in operands(case)] == ["args[0]", "kwargs[mask]"]
+    assert decode(encode(case)) == case
+
+
+def test_order_reaches_whatever_gives_no_strides(load):
+    (case,) = load(
+        "order: F\ncases: [{name: a, op: where, condition: [2, 3], "
+        "lhs: {shape: [2, 3], order: C}, rhs: {shape: [2, 3], strides: [-4, 1], dtype: f64}}]"
+    ).cases
+    assert [(*each.layout[1:3], each.offset) for _, each in operands(case)] == [
+        ((1, 2), "bool", 0),
+        ((3, 1), "f32", 0),
+        ((-4, 1), "f64", 4),
+        ((1, 2), "f64", 0),
+    ]

@@ -5,9 +5,9 @@ from runners.ops import OPS
 from runners.ops.layout import DTYPES, Layout
 
 
-def family(op="mul", random="count: 40", extra=""):
+def family(op="mul", random="count: 40", extra="", dtypes=DTYPES):
     return f"""
-        dtypes: [{", ".join(DTYPES)}]
+        dtypes: [{", ".join(dtypes)}]
         cases: [{{name: r, op: {op}, random: {{{random}}}, {extra}}}]
         """
 
@@ -56,7 +56,7 @@ def test_seeds(load):
 
 
 def test_draws_stay_the_same_from_release_to_release(load):
-    case = load(family()).cases[1]
+    case = load(family(dtypes=list(DTYPES)[:8])).cases[1]
     assert (case.name, case.dtype, layouts(case)[1].shape) == (
         "r_permuted_s0_001",
         "c64",

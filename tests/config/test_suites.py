@@ -21,8 +21,10 @@ def test_each_suite_loads_and_is_in_the_manual(name):
 
 
 @pytest.mark.parametrize("name", ["smoke", "quick", "full"])
-def test_the_main_suites_cover_every_op_and_both_tables(name):
-    assert {case.op for case in load_suite(name).cases} == set(OPS)
+def test_the_main_suites_cover_every_family_and_both_tables(name):
+    ops = {case.op for case in load_suite(name).cases}
+    assert {OPS[op].family for op in ops} == {op.family for op in OPS.values()}
+    assert ops >= {name for name, op in OPS.items() if op.picks}
     assert len(load_suite(name, Overrides(keyword="bin_*")).cases) == 10 * 3
     assert len(load_suite(name, Overrides(keyword="table_*")).cases) == 12
 

@@ -7,7 +7,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from runners.worker.backends.numpy_maths import *  # noqa: F403
+from runners.worker.backends.numpy_maths import array_of
 from runners.worker.checking.arrays import Array, Key, unexpanded
+
+TAKES_BACKWARDS = True
 
 _REDUCTIONS: dict[str, tuple[Any, int | None]] = {
     "sum": (np.add, 0),
@@ -19,21 +23,10 @@ _REDUCTIONS: dict[str, tuple[Any, int | None]] = {
 """Each one's ufunc and identity. For amax and amin any one of the updates serves."""
 
 
-def _array(tensor: Tensor) -> Array:
-    """A NumPy user has arrays already, so the view is made once and kept on its tensor."""
-    try:
-        array: Array = tensor._array  # type: ignore[attr-defined]
-    except AttributeError:
-        if tensor.dtype == torch.bfloat16:
-            raise NotImplementedError("NumPy has no bfloat16") from None
-        array = tensor._array = tensor.numpy()  # type: ignore[attr-defined]
-    return array
-
-
 def _result(values: Array, out: Tensor | None) -> Tensor | Array:
     if out is None:
         return values
-    _array(out)[...] = values
+    array_of(out)[...] = values
     return out
 
 
@@ -42,7 +35,7 @@ def _take(input: Array, index: Array, axis: int | None, out: Tensor | None) -> T
         return np.asarray(input.take(index, axis))
     # In its default mode take() works in a buffer and then copies that to `out`. Checking the
     # bounds here instead is quicker, except for the smallest results.
-    result = _array(out)
+    result = array_of(out)
     if result.nbytes <= 1 << 16:
         input.take(index, axis, result)
         return out
@@ -53,25 +46,10 @@ def _take(input: Array, index: Array, axis: int | None, out: Tensor | None) -> T
     return out
 
 
-def copy(input: Tensor, *, out: Tensor) -> Tensor:
-    if input.is_conj():
-        np.conjugate(_array(input.conj()), _array(out))
-    else:
-        np.copyto(_array(out), _array(input))
-    return out
-
-
-def mul(lhs: Tensor, rhs: Tensor, *, out: Tensor | None = None) -> Tensor | Array:
-    if out is None:
-        return np.asarray(np.multiply(_array(lhs), _array(rhs)))
-    np.multiply(_array(lhs), _array(rhs), _array(out))
-    return out
-
-
 def index_select(
     input: Tensor, dim: int, index: Tensor, *, out: Tensor | None = None
 ) -> Tensor | Array:
-    table, at = _array(input), _array(index)
+    table, at = array_of(input), array_of(index)
     if not table.ndim:
         return _take(table, at.reshape(()), None, out)
     if table.flags.c_contiguous:
@@ -81,28 +59,35 @@ def index_select(
 
 
 def take(input: Tensor, index: Tensor, *, out: Tensor | None = None) -> Tensor | Array:
-    return _take(_array(input), _array(index), None, out)
+    return _take(array_of(input), array_of(index), None, out)
 
 
 def embedding(input: Tensor, index: Tensor, *, out: Tensor | None = None) -> Tensor | Array:
-    return _index(_array(input), (_array(index),), out)
+    return _index(array_of(input), (array_of(index),), out)
 
 
-def index(input: Tensor, indices: Sequence[Tensor], *, out: Tensor | None = None) -> Tensor | Array:
-    return _index(_array(input), tuple(map(_array, indices)), out)
+def _key(indices: Sequence[Tensor | None]) -> Key:
+    return tuple(slice(None) if each is None else array_of(each) for each in indices)
+
+
+def index(
+    input: Tensor, indices: Sequence[Tensor | None], *, out: Tensor | None = None
+) -> Tensor | Array:
+    return _index(array_of(input), _key(indices), out)
 
 
 def _index(table: Array, key: Key, out: Tensor | None) -> Tensor | Array:
     if len(key) == 1 and table.flags.c_contiguous:
         return _take(table, key[0], 0, out)
     # With arrays of no axes, NumPy would give a view.
-    return _result(table[key] if any(part.ndim for part in key) else np.array(table[key]), out)
+    copied = any(np.ndim(part) for part in key)
+    return _result(table[key] if copied else np.array(table[key]), out)
 
 
 def gather(input: Tensor, dim: int, index: Tensor, *, out: Tensor | None = None) -> Tensor | Array:
-    table, at = np.atleast_1d(_array(input), _array(index))
+    table, at = np.atleast_1d(array_of(input), array_of(index))
     values = table[_elements(dim, at)] if at.size else np.empty(at.shape, table.dtype)
-    return _result(values.reshape(index.shape), out)
+    return _result(values.reshape(array_of(index).shape), out)
 
 
 def _slices(table: Array, dim: int, index: Array) -> Key:
@@ -131,7 +116,8 @@ def _combine_at(ufunc: Any, table: Array, key: Key, values: Array) -> None:
         _combine_at(ufunc, wide, key, values.astype(np.float32))
         table[key] = wide[key]
         return
-    if table.ndim > 1 and table.flags.c_contiguous:
+    arrays = [axis for axis, part in enumerate(key) if not isinstance(part, slice)]
+    if table.ndim > 1 and table.flags.c_contiguous and arrays[-1] - arrays[0] < len(arrays):
         offsets = _flat_offsets(table, key)
         values = np.broadcast_to(values, offsets.shape).ravel()
         table, key = table.reshape(-1), (offsets.ravel(),)
@@ -155,25 +141,25 @@ def _flat_offsets(table: Array, key: Key) -> Array:
 
 
 def index_copy_(input: Tensor, dim: int, index: Tensor, source: Tensor) -> Tensor:
-    table = np.atleast_1d(_array(input))
-    table[_slices(table, dim, _array(index))] = _array(source)
+    table = np.atleast_1d(array_of(input))
+    table[_slices(table, dim, array_of(index))] = array_of(source)
     return input
 
 
 def index_add_(input: Tensor, dim: int, index: Tensor, source: Tensor) -> Tensor:
-    table = np.atleast_1d(_array(input))
-    _combine_at(np.add, table, _slices(table, dim, _array(index)), _array(source))
+    table = np.atleast_1d(array_of(input))
+    _combine_at(np.add, table, _slices(table, dim, array_of(index)), array_of(source))
     return input
 
 
 def index_put_(
-    input: Tensor, indices: Sequence[Tensor], source: Tensor, accumulate: bool = False
+    input: Tensor, indices: Sequence[Tensor | None], source: Tensor, accumulate: bool = False
 ) -> Tensor:
-    key = tuple(map(_array, indices))
+    key = _key(indices)
     if accumulate:
-        _combine_at(np.add, _array(input), key, _array(source))
+        _combine_at(np.add, array_of(input), key, array_of(source))
     else:
-        _array(input)[key] = _array(source)
+        array_of(input)[key] = array_of(source)
     return input
 
 
@@ -186,7 +172,7 @@ def scatter_reduce_(
     *,
     include_self: bool = True,
 ) -> Tensor:
-    table, at, values = np.atleast_1d(_array(input), _array(index), _array(source))
+    table, at, values = np.atleast_1d(array_of(input), array_of(index), array_of(source))
     if not at.size:
         return input
     key, values = _elements(dim, at), values[tuple(map(slice, at.shape))]
@@ -200,7 +186,7 @@ def scatter_reduce_(
     if reduce == "mean":
         counts = np.full(table.shape, include_self, np.int64)
         _combine_at(np.add, counts, key, np.ones((), np.int64))
-        divide = np.floor_divide if table.dtype.kind == "i" else np.divide
+        divide = np.divide if table.dtype.kind in "fc" else np.floor_divide
         divide(table, np.maximum(counts, 1), out=table, casting="unsafe")
     return input
 
@@ -215,7 +201,10 @@ def scatter_add_(input: Tensor, dim: int, index: Tensor, source: Tensor) -> Tens
 
 def _out_of_place(update: Callable[..., Tensor]) -> Callable[..., Tensor]:
     def twin(input: Tensor, *arguments: Any, out: Tensor | None = None, **options: bool) -> Tensor:
-        out = torch.from_numpy(_array(input).copy()) if out is None else copy(input, out=out)
+        if out is None:
+            out = torch.from_numpy(array_of(input).copy())
+        else:
+            np.copyto(array_of(out), array_of(input))
         return update(out, *arguments, **options)
 
     return twin

@@ -1,41 +1,59 @@
 """PyTorch's ops under `torch.compile`, specialised to each case's sizes."""
 
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from runners.kernels.storage import tensors_in
 from runners.ops import OPS, Op
 from runners.worker.backends import torch_eager
+from runners.worker.backends.spelling import Returning, Spelled
 
 DEVICES = ("cpu", "cuda")
 COMPILES = True
 
+_options: dict[str, Any] = {"dynamic": False}
+configure = _options.update
+"""Takes the keyword arguments of `torch.compile`."""
+
 
 def region(function: Callable[..., Any]) -> Callable[..., Any]:
-    return torch.compile(function, dynamic=False)
+    compiled: Callable[..., Any] = torch.compile(function, **_options)
+    return compiled
 
 
-def _direct_call(op: Op, arguments: dict[str, Any]) -> tuple[Callable[[], Any], bool] | None:
-    """Inductor has no complex kernels. It would call eager's, and then copy the result."""
-    if not arguments[op.target].is_complex():
-        return None
-    by_position, named = op.split(arguments)
-    return partial(getattr(torch_eager, op.name), *by_position, **named), False
+def _eager(op: Op, *by_position: Any, **named: Any) -> partial[Any]:
+    function = getattr(torch_eager, op.name)
+    spell = function.spell if isinstance(function, Spelled) else partial(partial, function)
+    call: partial[Any] = spell(*by_position, **named)
+    return call
 
 
-def _compiled(name: str) -> Callable[..., Tensor]:
-    eager = getattr(torch_eager, name)
-
+@cache
+def _compiled(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
     # Inductor makes the copy part of the kernel's own store, whatever the strides of `out`.
     # Dynamo refuses `out=` itself unless that is contiguous.
-    def call(*arguments: Any, out: Tensor | None = None, **options: bool) -> Tensor:
-        result: Tensor = eager(*arguments, **options)
+    def call(*arguments: Any, out: Tensor | None = None, **named: Any) -> Tensor:
+        result = function(*arguments, **named)
         return result if out is None else out.copy_(result)
 
-    return torch.compile(call, dynamic=False, fullgraph=True)
+    compiled: Callable[..., Tensor] = torch.compile(call, **{"fullgraph": True} | _options)
+    return compiled
 
 
-globals().update({name: _compiled(name) for name in OPS if hasattr(torch_eager, name)})
+def _spell(op: Op, *by_position: Any, **named: Any) -> partial[Any]:
+    is_inductor = _options.get("backend", "inductor") == "inductor"
+    if is_inductor and any(each.is_complex() for each in tensors_in([by_position, named])):
+        # It has no complex kernels. It would call eager's, and then copy the result.
+        return _eager(op, *by_position, **named)
+    out = named.pop("out", None)
+    eager = _eager(op, *by_position, **named)
+    if op.family == "bag":  # nor one for bags
+        return Returning(_compiled(eager.func), *eager.args, **eager.keywords)
+    return partial(_compiled(eager.func), *eager.args, **eager.keywords, out=out)
+
+
+globals().update({name: Spelled(partial(_spell, op)) for name, op in OPS.items()})

@@ -40,14 +40,18 @@ class Standard:
     """What PyTorch makes of a function of `args`, of which it writes those at `written`."""
 
     def __init__(
-        self, fn: Callable[..., Any], args: Sequence[Tensor], written: Sequence[int] = ()
+        self,
+        fn: Callable[..., Any],
+        args: Sequence[Tensor],
+        written: Sequence[int] = (),
+        names: Sequence[str] = (),
     ) -> None:
         """`args` must stay as they are. Results are what `fn` returns, then what it writes."""
         self._fn, self._args, self._written = fn, args, written
         self.eager = self._run()
         returned = len(self.eager) - len(written)
         self.names = [f"result[{at}]" if returned > 1 else "result" for at in range(returned)]
-        self.names += [f"args[{at}]" for at in written]
+        self.names += names or [f"args[{at}]" for at in written]
         self.idle: list[Tensor | None] = [*[None] * returned, *(args[at] for at in written)]
         """What an argument holds if nothing is done."""
         self._trials = 0

@@ -15,10 +15,28 @@ from runners.worker.case import Operand
 Array = NDArray[Any]
 Key = tuple[Any, ...]
 
-DIGITS = {"f16": 11, "bf16": 8, "f32": 24, "f64": 53, "c64": 24, "c128": 53, "i32": 31, "i64": 63}
+Legality = Callable[[Array, Array], Array]
+"""Takes the widened values that some elements have and those expected, and says which are legal."""
+
+DIGITS = {"f16": 11, "bf16": 8, "f32": 24, "f64": 53, "c64": 24, "c128": 53}
+DIGITS |= {"i32": 31, "i64": 63, "u8": 8, "bool": 1}
 """Every integer up to 2 to this power is exact in the dtype."""
 
 HALVES = ("f16", "bf16")
+
+_LEAST_EXPONENTS = {"f16": -14, "f64": -1022, "c128": -1022}
+
+ROUNDINGS = 5
+"""Rounding errors allowed to a complex product or a quotient. The textbook complex product is
+within sqrt(5) of them, and so is the reference's."""
+
+UFUNCS: dict[str, Any] = {
+    "sum": np.add,
+    "mean": np.add,
+    "prod": np.multiply,
+    "amax": np.maximum,
+    "amin": np.minimum,
+}
 
 BLOCK = 1 << 16
 """Elements worked on at a time: their offsets and values stay within a 1 MB L2 cache."""
@@ -44,6 +62,47 @@ class Stored(NamedTuple):
         start = self.storage[self.operand.offset :]
         return np.lib.stride_tricks.as_strided(start, layout.shape, strides)
 
+    @property
+    def dtype(self) -> str:
+        return self.operand.layout.dtype
+
+    def offsets(self, points: Key) -> Array:
+        """Where some points of the view, or of one that it is broadcast to, lie in the storage."""
+        layout = self.operand.layout
+        axes = zip(points[::-1], layout.shape[::-1], layout.strides[::-1], strict=False)
+        steps = (np.asarray(at, np.int64) % n * stride for at, n, stride in axes)
+        return np.atleast_1d(self.operand.offset + sum(steps))
+
+    def points(self, offsets: Array) -> tuple[Array, Key]:
+        """Which offsets are in a view without repeats, and their points. The others get any."""
+        shape, strides = self.operand.layout.shape, self.operand.layout.strides
+        rest, points = offsets - self.operand.lowest, [np.zeros_like(offsets)] * len(shape)
+        for axis in sorted(range(len(shape)), key=lambda axis: -abs(strides[axis])):
+            if shape[axis] > 1:
+                along = np.clip(rest // abs(strides[axis]), 0, shape[axis] - 1)
+                rest = rest - along * abs(strides[axis])
+                points[axis] = along if strides[axis] > 0 else shape[axis] - 1 - along
+        if not rest.any() or not shape:
+            return rest == 0, tuple(points)
+        # The offsets lie in gaps, or the axes interleave.
+        numbered = Stored(np.full(len(self.storage), -1), self.operand)
+        numbered.view[...] = np.arange(self.operand.layout.numel).reshape(shape)
+        positions = numbered.storage[offsets]
+        return positions >= 0, np.unravel_index(np.maximum(positions, 0), shape)
+
+
+def is_inexact(dtype: str) -> bool:
+    return DTYPES[dtype].kind in ("float", "complex")
+
+
+def unit(dtype: str) -> float:
+    """The largest relative error of one rounding."""
+    return 2.0 ** -DIGITS[dtype]
+
+
+def least_normal(dtype: str) -> float:
+    return float(2.0 ** _LEAST_EXPONENTS.get(dtype, -126))
+
 
 def storage_dtype(dtype: str) -> np.dtype[Any]:
     """NumPy has no bfloat16, so that is held as its bits."""
@@ -57,12 +116,30 @@ def widen(values: Array, dtype: str) -> Array:
     return values.astype(np.float32) if dtype == "f16" else values
 
 
+def precise(values: Array) -> Array:
+    return values.astype(np.complex128 if np.iscomplexobj(values) else np.float64, copy=False)
+
+
 def narrow(values: Array, dtype: str) -> Array:
-    """Values as they are stored, rounded to nearest even."""
+    """Values as they are stored, converted as PyTorch does: to 16 bits by way of f32."""
+    values, kind = np.asarray(values), DTYPES[dtype].kind
+    if kind in ("int", "float"):
+        values = values.real
+    if kind == "int" and values.dtype.kind == "f":
+        values = values.astype(np.int64)
+    if dtype in HALVES:
+        values = np.asarray(values, np.float32)
     if dtype != "bf16":
         return np.asarray(values, storage_dtype(dtype))
-    bits = np.asarray(values, np.float32).view(np.uint32)
-    return np.asarray((bits + 0x7FFF + ((bits >> 16) & 1)) >> 16, np.uint16)
+    bits = values.view(np.uint32)
+    rounded = np.asarray((bits + 0x7FFF + ((bits >> 16) & 1)) >> 16, np.uint16)
+    rounded[np.isnan(values)] = 0x7FC0
+    return rounded
+
+
+def cast(values: Array, dtype: str) -> Array:
+    """Widened values, rounded to a dtype."""
+    return widen(narrow(values, dtype), dtype)
 
 
 def unexpanded(array: Array) -> Array:
@@ -98,10 +175,25 @@ def in_parts(work: Callable[[_Items], _Part], items: _Items) -> list[_Part]:
     return list(_THREADS.map(np.errstate(all="ignore")(work), shares))
 
 
+def assign(target: Stored, keys: Sequence[Key], values: Callable[[Key], Array]) -> None:
+    def part(share: Sequence[Key]) -> None:
+        view = target.view
+        for key in share:
+            view[key] = values(key) if view.ndim else values(key).reshape(())
+
+    in_parts(part, keys)
+
+
+def exactly(got: Array, expected: Array) -> Array:
+    return alike(got, expected, signed=True)
+
+
 def alike(first: Array, second: Array, signed: bool) -> Array:
     """Where widened values are equal or both NaN. With `signed`, -0.0 is not 0.0."""
     if np.iscomplexobj(first):
         parts = (alike(part(first), part(second), signed) for part in (np.real, np.imag))
         return np.asarray(np.logical_and(*parts))
+    if first.dtype == bool:  # poison is neither
+        return np.asarray(first.view(np.uint8) == second.view(np.uint8))
     equal = (first == second) & (not signed or np.signbit(first) == np.signbit(second))
     return np.asarray(equal | (np.isnan(first) & np.isnan(second)))

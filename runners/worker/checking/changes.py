@@ -26,13 +26,6 @@ def random_points(shape: tuple[int, ...], count: int, rng: np.random.Generator) 
     return tuple(rng.integers(extent, size=count) for extent in shape)
 
 
-def offsets_of(stored: Stored, points: Key) -> Array:
-    """Where some points of the view, or of one that it is broadcast to, lie in the storage."""
-    layout = stored.operand.layout
-    axes = zip(points[::-1], layout.shape[::-1], layout.strides[::-1], strict=False)
-    return np.atleast_1d(stored.operand.offset + sum(at % n * stride for at, n, stride in axes))
-
-
 def spread(count: int, rng: np.random.Generator, ends: bool = False) -> Array:
     """Positions below `count`: one in each of some equal parts, and perhaps the first and last."""
     parts = min(PROBES, count // 8 + 1, count)
@@ -47,10 +40,12 @@ def change_count(elements: int) -> int:
 def data_changes(
     name: str, stored: Stored, offsets: Array, rng: np.random.Generator, scale: int = 1
 ) -> Iterator[Change]:
-    """Each element gets the value of another, times `scale` and negated."""
-    dtype, storage = stored.operand.layout.dtype, stored.storage
+    """Each element gets the value of another, times `scale` and negated if its values are free."""
+    dtype, storage = stored.dtype, stored.storage
     others = widen(storage[rng.integers(len(storage), size=len(offsets))], dtype)
-    for offset, value in dict(zip(offsets, narrow(others * -scale, dtype), strict=True)).items():
+    if stored.operand.values is None:
+        others = ~storage[offsets] if storage.itemsize == 1 else others * -scale
+    for offset, value in dict(zip(offsets, narrow(others, dtype), strict=True)).items():
         yield (_patch(name, stored, offset, value),)
 
 
@@ -62,15 +57,17 @@ def index_changes(
     seed, patches = rng.integers(1 << 62), []
     for name, each in stored.items():
         view, indices = unexpanded(each.view), each.operand.indices
-        if indices is None or indices.pattern == "sequential" or view.size < 2:
+        if indices is None or indices.pattern == "sequential" or view.size < 2 or name == "offsets":
             continue
         axis = max(axis for axis, extent in enumerate(view.shape) if extent > 1)
         if case.op in OPS and OPS[case.op].picks == "elements":
             axis = int(str(case.arguments["dim"])) % view.ndim
+        elif case.op in OPS and OPS[case.op].family == "bag":  # a swap within a bag does nothing
+            axis = 0 if len(view) > 1 else axis
         dice = np.random.default_rng(seed)
         point = list(random_points(view.shape, 1, dice))
         point[axis] = np.arange(view.shape[axis])
-        offsets = offsets_of(each, tuple(point))
+        offsets = each.offsets(tuple(point))
         line = each.storage[offsets]
         steps = np.diff(line)
         if (steps >= 0).all():

@@ -8,12 +8,26 @@ from typing import NamedTuple
 
 import numpy as np
 
+from runners.ops import OPS
 from runners.ops.layout import DTYPES
 from runners.worker.arena import GUARD, Pages, allotments, arena_bytes, arguments_with
-from runners.worker.checking import values
-from runners.worker.checking.arrays import DIGITS, HALVES, Array, Stored, in_parts, storage_dtype
+from runners.worker.case import reduction
+from runners.worker.checking import changes, values
+from runners.worker.checking.arrays import (
+    DIGITS,
+    HALVES,
+    Array,
+    Stored,
+    in_parts,
+    is_inexact,
+    least_normal,
+    narrow,
+    storage_dtype,
+    widen,
+)
+from runners.worker.checking.folds import FoldReference, ReductionReference
 from runners.worker.checking.patterns import index_storages
-from runners.worker.checking.reference import Reference, WriteReference, reduction, reference
+from runners.worker.checking.reference import Reference, WriteReference, reference
 from runners.worker.protocol import Fill
 
 POISON = np.full(1 << 17, 0x7FFB, np.uint16)
@@ -22,6 +36,9 @@ POISON = np.full(1 << 17, 0x7FFB, np.uint16)
 PERIODS = (32749, 32719, 32717, 32713, 32707, 32693)
 """Lengths of the random blocks that tile the storages. Primes, so that no stride lands on equal
 values, and small, so that a block stays in L2 while it is copied or compared."""
+
+FEW_TERMS = 16
+"""In a long sum of so few among zeros, the rounding hides no term's last bits."""
 
 _memcmp = ctypes.CDLL(None).memcmp
 _memcmp.argtypes = (ctypes.c_void_p, ctypes.c_void_p, ctypes.c_size_t)
@@ -67,7 +84,8 @@ class Contents:
         """A region gets `infinities` only if what they lead to does not depend on its spelling."""
         case = self._case = fill.case
         self._infinities = infinities
-        self._filling = fill.filling
+        self._filling, self._turn = fill.filling, fill.turn
+        self._family = OPS[case.op].family if case.op in OPS else None
         self._rng = np.random.default_rng([seed % (1 << 64), fill.turn])
         raw = np.frombuffer(pages.mapped(arena_bytes(case)), np.uint8)
         self.guards: list[tuple[str, Tiled]] = []
@@ -82,7 +100,7 @@ class Contents:
                 (allotment.start - GUARD // 2, allotment.start),
                 (allotment.end, allotment.guard_end - GUARD // 2),
             ):
-                self.guards.append((name, Tiled(raw[start:end].view(np.uint16), POISON)))
+                self.guards.append((name, Tiled(raw[start:end], POISON.view(np.uint8))))
         self.tiled: dict[str, Tiled] = {}
         for name, block in index_storages(case, self._rng, fill.turn).items():
             self._fill(name, block)
@@ -99,12 +117,14 @@ class Contents:
     def reference(self) -> Reference:
         """For the operands as they are now."""
         arguments = arguments_with(self._case, self.stored.get)
-        return reference(self._case, arguments, self._original)
+        given = any(each.operand.values for each in self.stored.values())
+        whole = self._filling in ("timed", "exact") and not given
+        return reference(self._case, arguments, self._original, whole)
 
     def _original(self, offsets: Array) -> Array:
         if "out" in self.stored:
             return np.asarray(self.stored["input"].storage[offsets])
-        return self.tiled["input"].at(offsets)
+        return self.tiled[OPS[self._case.op].target].at(offsets)
 
     def wrap(self, name: str, extent: int) -> None:
         """Counts half of an operand's indices from the end, or all if they are in order."""
@@ -116,46 +136,103 @@ class Contents:
             self.tiled[name].fill()
 
     def _block(self, name: str, count: int) -> Array:
-        dtype, rng, filling = self.stored[name].operand.layout.dtype, self._rng, self._filling
-        reduce, is_float = reduction(self._case), DTYPES[dtype].kind != "int"
+        operand, rng, filling = self.stored[name].operand, self._rng, self._filling
+        dtype, reduce = operand.layout.dtype, reduction(self._case)
         if name == "out":
             return POISON.view(storage_dtype(dtype))
-        if filling in ("timed", "exact") or (not is_float and reduce in ("sum", "mean")):
+        if operand.file:
+            return values.from_file(operand, self._turn)
+        if operand.values and operand.values.range:
+            return values.within(dtype, count, *operand.values.range, rng)
+        if dtype == "bool":
+            # Where one value decides a row, about half of the rows have it.
+            rare = 0.7 / self._most_updates if reduce and self._is_term(name) else 0.5
+            rare = 0.5 if reduce == "sum" and self._family == "reduction" else rare
+            return np.asarray((rng.random(count) < rare) ^ (reduce in ("prod", "amin")))
+        wraps = not is_inexact(dtype) and self._family == "write" and reduce in ("sum", "mean")
+        if filling in ("timed", "exact") or wraps:
             return self._exact_block(name, dtype, count)
         if filling == "sparse":
             return values.sprinkled(values.ordinary(dtype, count, rng), dtype, [0], 0.9, rng)
-        if filling == "small":
+        if filling == "small" and name != "weights":
             # In a region, squares near the usual epsilons. In a sum, subnormals.
-            scale = values.least_normal(dtype) / 4 if reduce else 2**-10
+            scale = least_normal(dtype) / 4 if reduce else 2**-10
             return values.wide(dtype, count, rng, scale=scale)
         octaves = self._most_updates**-0.5 if reduce == "prod" else 7 if filling == "large" else 2
         block = values.wide(dtype, count, rng, octaves)
-        if filling != "special":
-            return block
-        if self._case.op == "region":
+        if filling == "special":
+            return self._with_specials(block, dtype)
+        is_sum = self._family != "write" and reduce in ("sum", "mean") and self._is_term(name)
+        if is_sum and is_inexact(dtype) and dtype not in HALVES:
+            return values.thinned(block, FEW_TERMS / min(self._most_updates, count), rng)
+        return block
+
+    def _with_specials(self, block: Array, dtype: str) -> Array:
+        reduce, rng = reduction(self._case), self._rng
+        if self._family is None:
             odd = [np.nan, np.inf, -np.inf] if self._infinities else [np.nan]
             return values.sprinkled(block, dtype, odd, 1 / 4096, rng)
+        if self._family == "elementwise" and not is_inexact(dtype):
+            return values.thinned(block, 15 / 16, rng)
         share = 0.25 / (self._most_updates if reduce else 1)
-        return values.sprinkled(block, dtype, values.specials(dtype, reduce), share, rng)
+        block = values.sprinkled(block, dtype, values.specials(dtype, reduce), share, rng)
+        if self._family == "elementwise" and dtype == "f32":
+            nans = np.flatnonzero(np.isnan(block))[1:]
+            block[nans] = rng.choice(values.ODD_NANS, len(nans))
+        return block
+
+    def _is_term(self, name: str) -> bool:
+        return name == ("source" if self._family == "write" else "input")
 
     def _exact_block(self, name: str, dtype: str, count: int) -> Array:
         reduce, rng, timed = reduction(self._case), self._rng, self._filling == "timed"
-        if reduce == "prod" and name == "source":
+        if reduce == "prod" and self._is_term(name):
             if timed:
                 return values.units(dtype, count, rng)
             return values.telling_factors(dtype, count, self._most_updates, rng)
         if reduce not in ("sum", "mean"):
-            return values.ordinary(dtype, count, rng)
-        if not timed and name == "source" and dtype in HALVES:
-            most = self._most_updates
+            block = values.ordinary(dtype, count, rng)
+            if self._case.op in ("sqrt", "rsqrt") and DTYPES[dtype].kind != "complex":
+                return narrow(abs(widen(block, dtype)), dtype)
+            return self._with_extremes(block) if reduce and not timed else block
+        if name == "weights":
+            return values.addends(dtype, count, 1 << DIGITS[dtype], rng)
+        if not timed and self._is_term(name) and dtype in HALVES:
+            most = self._most_updates * self._largest_weight**2
             if (most + 1) * values.SMALLEST_AMPLITUDE > 1 << DIGITS[dtype]:
                 return values.sparse_addends(dtype, count, most, rng)
-        return values.addends(dtype, count, self._index_count(), rng)
+        most = self._index_count() if self._family == "write" else self._most_updates
+        return values.addends(dtype, count, most * self._largest_weight, rng)
+
+    @property
+    def _largest_weight(self) -> int:
+        return values.SMALLEST_AMPLITUDE if "weights" in self.stored else 1
+
+    def _with_extremes(self, block: Array) -> Array:
+        """A whole storage in which one element decides each row, often its first or its last.
+
+        A long row of tiles would have its extreme many times over.
+        """
+        rows, operand = self.reference(), self.stored["input"].operand
+        if not isinstance(rows, ReductionReference) or not operand.layout.numel:
+            return block
+        whole = Stored(np.resize(block, operand.elements), operand)
+        view = np.atleast_1d(whole.view)
+        kept = [1 if axis in rows.axes else extent for axis, extent in enumerate(view.shape)]
+        points = list(np.indices(kept, sparse=True))
+        place = self._rng.choice(3, kept)
+        place.flat[-1] = 0
+        for axis in rows.axes:
+            extent = view.shape[axis]
+            points[axis] = np.choose(place, [extent - 1, 0, self._rng.integers(extent, size=kept)])
+        sizes = abs(widen(view[tuple(points)], whole.dtype).astype(float)) * changes.STRIKING
+        view[tuple(points)] = narrow(sizes if self._case.op == "amax" else -sizes, whole.dtype)
+        return whole.storage
 
     @cached_property
     def _most_updates(self) -> int:
         written = self.reference()
-        assert isinstance(written, WriteReference)
+        assert isinstance(written, WriteReference | FoldReference)
         return max(written.most_updates(), 1)
 
     def _index_count(self) -> int:

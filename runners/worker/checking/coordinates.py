@@ -50,7 +50,13 @@ def _rows(extents: Shape, arguments: Arguments) -> list[Array]:
 
 
 def _leading_axes(extents: Shape, arguments: Arguments) -> list[Array]:
-    return _replacing(extents, 0, [index.view for index in arguments["indices"]])
+    given = {at: index.view for at, index in enumerate(arguments["indices"]) if index is not None}
+    if max(given) - min(given) < len(given):
+        return _replacing(extents, min(given), list(given.values()))
+    # Indices with a whole axis between them put their own axes first.
+    order = [*given, *(axis for axis in range(len(extents)) if axis not in given)]
+    moved = _replacing(tuple(extents[axis] for axis in order), 0, list(given.values()))
+    return [moved[order.index(axis)] for axis in range(len(extents))]
 
 
 def _elements(extents: Shape, arguments: Arguments) -> list[Array]:

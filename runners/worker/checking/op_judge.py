@@ -2,22 +2,36 @@
 
 from collections.abc import Iterator
 from functools import cache
-from math import prod
+from math import log2, prod
 from typing import Any
 
 import numpy as np
 import torch
 
 from runners.ops import OPS
-from runners.ops.layout import DTYPES
 from runners.worker.arena import Pages, arguments_with
 from runners.worker.backends import torch_eager
+from runners.worker.case import reduction
 from runners.worker.checking import changes
 from runners.worker.checking.accuracy import Standard
-from runners.worker.checking.arrays import BLOCK, Array, Key, Stored, alike, blocks, in_parts, widen
+from runners.worker.checking.arrays import (
+    BLOCK,
+    Array,
+    Key,
+    Legality,
+    Stored,
+    alike,
+    blocks,
+    in_parts,
+    is_inexact,
+    least_normal,
+    precise,
+    widen,
+)
 from runners.worker.checking.contents import POISON, same_bits
 from runners.worker.checking.judge import CaseJudge, Expectation
-from runners.worker.checking.reference import ElementwiseReference, Legality, reduction
+from runners.worker.checking.reference import ElementwiseReference, FoldReference
+from runners.worker.operands import turned
 from runners.worker.protocol import Accounts, CellFailure, Fill, Judge, Variant
 from runners.worker.traffic import op_traffic
 
@@ -40,14 +54,18 @@ class OpJudge(CaseJudge):
         if hard and self._op.picks in ("flat", "leading"):
             layout = stored["input"].operand.layout
             extents = layout.shape if self._op.picks == "leading" else (layout.numel,)
-            indices = (name for name, each in stored.items() if each.operand.indices)
-            for name, extent in zip(indices, extents, strict=False):
-                self.contents.wrap(name, extent)
-        rounds = reduction(fill.case) in ("sum", "mean", "prod")
-        self._rounded = hard and rounds and DTYPES[fill.case.dtype].kind != "int"
+            for axis, extent in enumerate(extents):
+                for name in stored.keys() & {"index", f"indices[{axis}]"}:
+                    self.contents.wrap(name, extent)
+        rounds = self._op.family == "write" and reduction(fill.case) in ("sum", "mean", "prod")
+        # The timed calls are probed, which takes the reference.
+        hard |= fill.filling != "timed" and any(each.operand.values for each in stored.values())
+        self._rounded = hard and rounds and is_inexact(self._target.dtype)
+        self._accepted: dict[str, Array] = {}
+        """By device, the last outcome that was legal without being the one expected."""
         self._reference, self._sample = self.contents.reference(), None
         shape = self._target.operand.layout.shape
-        if fill.turn and self._op.family != "write" and prod(shape) > SAMPLE_PAST:
+        if fill.turn and self._op.family in ("elementwise", "read") and prod(shape) > SAMPLE_PAST:
             self._sample = changes.random_points(shape, BLOCK, self.secret)
         if not self._rounded:
             self._expected = self._outcome(self._sample)
@@ -67,15 +85,16 @@ class OpJudge(CaseJudge):
 
     def judge_outcome(self, request: Judge) -> bool:
         if self._rounded:
-            if problem := self._standard(request.device).problem(
-                [self.operands.tensors[self._name]]
-            ):
+            got = turned(self.operands.tensors[self._name], self._target.operand)
+            if problem := self._standard(request.device).problem([got]):
                 raise CellFailure("wrong", problem)
             return True
-        for offsets in self._differences():
-            got = widen(self._target.storage[offsets], self.case.dtype)
-            expected = widen(self._expected[offsets], self.case.dtype)
-            legal = self._reference.legality(offsets)(got, expected)
+        differed = False
+        for offsets in self._differences(self._accepted.get(request.device, self._expected)):
+            differed = True
+            got = widen(self._target.storage[offsets], self._target.dtype)
+            expected = widen(self._expected[offsets], self._target.dtype)
+            legal = self._reference.legality(offsets, request.device)(got, expected)
             if self.filling == "special" and not legal.all():
                 legal |= alike(got, self._pytorch_at(offsets, request.device), signed=True)
             # Between the elements of the view even another NaN is wrong.
@@ -84,11 +103,29 @@ class OpJudge(CaseJudge):
                 at = int(np.argmin(legal))
                 stored = self._target.storage[offsets[at : at + 1]]
                 raise CellFailure("wrong", self._explain(offsets[at], stored, expected[at]))
+        if differed and self.filling == "timed":  # the audits then cost only a comparison
+            self._accepted = {request.device: self._target.storage.copy()}
         return True
+
+    def most_calls(self, device: str) -> int | None:
+        """A product in place leaves the normal numbers sooner or later."""
+        if self._op.name not in ("mul_", "div_") or not is_inexact(dtype := self._target.dtype):
+            return None
+
+        def octaves(name: str) -> float:
+            values: Any = self.case.arguments[name]
+            if name in self.contents.stored:
+                values = widen(self.contents.tiled[name].block, self.contents.stored[name].dtype)
+            sizes = np.log2(abs(precise(np.asarray(values))))
+            return float(np.max(abs(sizes), where=np.isfinite(sizes), initial=0))
+
+        room = -log2(least_normal(dtype)) - octaves("lhs")
+        return max(int(room / octaves("rhs")), 1) if octaves("rhs") else None
 
     def _standard(self, device: str) -> Standard:
         if device not in self._standards:
-            tensors = self.originals(device)
+            stored = self.contents.stored
+            tensors = {n: turned(t, stored[n].operand) for n, t in self.originals(device).items()}
 
             def call(*given: torch.Tensor) -> None:
                 arguments = arguments_with(self.case, dict(zip(tensors, given, strict=True)).get)
@@ -96,22 +133,22 @@ class OpJudge(CaseJudge):
                 getattr(torch_eager, self.case.op)(*by_position, **named)
 
             written = [list(tensors).index(self._name)]
-            self._standards[device] = Standard(call, list(tensors.values()), written)
-            self._standards[device].names = [self._name]
+            self._standards[device] = Standard(call, list(tensors.values()), written, self.written)
         return self._standards[device]
 
     def _pytorch_at(self, offsets: Array, device: str) -> Array:
         """Where PyTorch flushes a subnormal on this device, so may a backend."""
-        memory = self._standard(device).eager[0].untyped_storage().cpu()
-        raw = torch.empty(0, dtype=torch.uint8).set_(memory).numpy()
-        return widen(raw.view(self._expected.dtype)[offsets], self.case.dtype)
+        result = self._standard(device).eager[0].cpu()
+        raw = result[tuple(map(torch.from_numpy, self._target.points(offsets)[1]))].reshape(-1)
+        return widen(raw.view(torch.uint8).numpy().view(self._expected.dtype), self._target.dtype)
 
-    def _differences(self) -> Iterator[Array]:
+    def _differences(self, expected: Array) -> Iterator[Array]:
         """Batches of the storage offsets, ascending, where the bits are not those expected."""
-        got, expected = self._target.storage, self._expected
+        got = self._target.storage
         if self._sample is not None:
-            offsets = np.unique(changes.offsets_of(self._target, self._sample))
-            yield offsets[_differing(got[offsets], expected[offsets])]
+            offsets = np.unique(self._target.offsets(self._sample))
+            if len(offsets := offsets[_differing(got[offsets], expected[offsets])]):
+                yield offsets
             return
         found, count = [], 0
         for piece in _unequal_blocks(got, expected):
@@ -137,12 +174,21 @@ class OpJudge(CaseJudge):
         if isinstance(self._reference, ElementwiseReference):
             # Changing what some of the probed points read needs no whole run of the reference.
             some = unravelled(self.secret.permutation(spreads[0])[:count])
-            made, telling = self._changes(some, None), [changes.offsets_of(target, some)]
+            made, telling = self._changes(some, None), [target.offsets(some)]
             points = unravelled(np.concatenate(spreads))
-            known = changes.offsets_of(target, points)
+            known = target.offsets(points)
             with changes.applied(stored, made):
                 expected = np.ravel(self._reference.values(points))[known.argsort()]
             known.sort()
+        elif isinstance(self._reference, FoldReference):
+            made, known = list(changes.index_changes(self.case, stored, self.secret)), None
+            scale = 1 if reduction(self.case) == "prod" else changes.STRIKING
+            count = changes.change_count(stored["input"].operand.layout.numel)
+            for name, read in self._reference.reads(count, self.secret).items():
+                made += changes.data_changes(name, stored[name], read, self.secret, scale)
+            with changes.applied(stored, made):
+                expected = self._outcome(None)
+            telling = [self._changed(expected)]
         else:
             coordinates, made, telling, known = self._reference.coordinates, [], [], None
             if 0 not in coordinates.shape:
@@ -150,7 +196,7 @@ class OpJudge(CaseJudge):
                 read = coordinates.offsets(stored["input"].operand, some)
                 if self._op.family == "write":  # what a write keeps of `input` is elsewhere
                     kept = unravelled(self.secret.integers(elements, size=count))
-                    read = np.append(read, changes.offsets_of(stored["input"], kept))
+                    read = np.append(read, stored["input"].offsets(kept))
                 made = self._changes(some, np.atleast_1d(read))
             if 0 not in coordinates.shape and self._op.family == "write":
                 updates = changes.spread(prod(coordinates.shape), self.secret)
@@ -161,22 +207,23 @@ class OpJudge(CaseJudge):
             telling.append(self._changed(expected))
         found = []
         for positions in spreads:
-            offsets = changes.offsets_of(target, unravelled(positions))
+            offsets = target.offsets(unravelled(positions))
             offsets = np.unique(np.concatenate([offsets, *telling]))
             variant = Variant(tuple(made), self.probes_in(self._name, offsets))
             values = expected[offsets if known is None else known.searchsorted(offsets)]
-            found.append(self._expectation(variant, offsets, values))
+            found.append(self._expectation(variant, offsets, values, device))
         return found
 
     def _changes(self, points: Key, in_input: Array | None) -> list[changes.Change]:
         """Changes the indices, and the data that some points of the op read."""
         stored = self.contents.stored
         made = list(changes.index_changes(self.case, stored, self.secret))
-        for name in self._op.having("data", "operand"):
-            if name != self._name:
+        for name in self._op.having("data", "operand", "condition"):
+            if name != self._name and name in stored:
                 indexed = name == "input" and in_input is not None
-                offsets = in_input if indexed else changes.offsets_of(stored[name], points)
+                offsets = in_input if indexed else stored[name].offsets(points)
                 scale = changes.STRIKING if reduction(self.case) in ("amax", "amin") else 1
+                scale = -1 if self.case.op in ("sqrt", "rsqrt") else scale  # keeps the sign
                 made += changes.data_changes(
                     name, stored[name], np.asarray(offsets), self.secret, scale
                 )
@@ -191,17 +238,22 @@ class OpJudge(CaseJudge):
         starts = offsets[np.diff(offsets, prepend=-2) > 1]
         return self.secret.permutation(starts)[: changes.PROBES]
 
-    def _expectation(self, variant: Variant, offsets: Array, expected: Array) -> Expectation:
+    def _expectation(
+        self, variant: Variant, offsets: Array, expected: Array, device: str
+    ) -> Expectation:
         @cache
         def legality() -> Legality:
             with changes.applied(self.contents.stored, variant.changes):
-                return self.contents.reference().legality(offsets)
+                return self.contents.reference().legality(offsets, device)
 
         def problem(reading: bytes) -> str | None:
             if reading == expected.tobytes():
                 return None
-            got, wanted = np.frombuffer(reading, expected.dtype), widen(expected, self.case.dtype)
-            legal = legality()(widen(got, self.case.dtype), wanted)
+            got, wanted = (
+                np.frombuffer(reading, expected.dtype),
+                widen(expected, self._target.dtype),
+            )
+            legal = legality()(widen(got, self._target.dtype), wanted)
             at = int(np.argmin(legal))
             return None if legal[at] else self._explain(offsets[at], got[at : at + 1], wanted[at])
 
@@ -214,7 +266,7 @@ class OpJudge(CaseJudge):
         if not view.any():
             return f"wrote outside the view of `{self._name}`, at element {offset} of its storage"
         position = ", ".join(map(str, np.unravel_index(np.argmax(view), view.shape)))
-        found = f"is {widen(stored, self.case.dtype)[0]}"
+        found = f"is {widen(stored, self._target.dtype)[0]}"
         found = "was never written" if _is_poison(stored)[0] else found
         return f"`{self._name}[{position}]` {found}; expected {expected}"
 
@@ -234,5 +286,9 @@ def _differing(first: Array, second: Array) -> Array:
 
 
 def _is_poison(values: Array) -> Array:
+    if values.dtype == np.uint8:  # every byte is a value
+        return np.zeros(len(values), bool)
+    if values.dtype == bool:
+        return np.asarray(values.view(np.uint8) > 1)
     bits = f"u{min(values.itemsize, 8)}"
     return np.asarray(values.view(bits)[:: max(values.itemsize // 8, 1)] == POISON.view(bits)[0])

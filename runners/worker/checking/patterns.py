@@ -9,6 +9,7 @@ from runners.ops.layout import Shape
 from runners.worker.arena import operands
 from runners.worker.case import Case, Indices, Operand
 from runners.worker.checking.arrays import Array, Stored, storage_dtype, unexpanded
+from runners.worker.checking.values import from_file
 
 
 def index_storages(case: Case, rng: np.random.Generator, turn: int) -> dict[str, Array]:
@@ -19,21 +20,29 @@ def index_storages(case: Case, rng: np.random.Generator, turn: int) -> dict[str,
     together = _distinct_tuples(specs, rng) if picks == "leading" else {}
     storages = {}
     for name, (operand, spec) in specs.items():
-        size, dtype = operand.offset + operand.layout.span, storage_dtype(operand.layout.dtype)
+        size, dtype = operand.elements, storage_dtype(operand.layout.dtype)
         if spec.file is not None:
-            values = np.roll(np.load(spec.file), operand.offset + turn)
-            storages[name] = np.resize(values, size or 1).astype(dtype)
+            storages[name] = from_file(operand, 0 if name == "offsets" else turn)
             continue
         shape = _stored_shape(operand)
         # The gaps hold valid indices too, so that ignoring strides is wrong and not a crash.
-        gaps = max(size, 1) > prod(shape)
-        storage = rng.integers(spec.high or 1, size=size or 1) if gaps else np.zeros(size)
+        gaps = size > prod(shape)
+        storage = rng.integers(spec.high or 1, size=size) if gaps else np.zeros(size)
         storages[name] = storage.astype(dtype)
         if 0 not in operand.layout.shape:
             axis = dim if isinstance(dim, int) and shape else None
-            values = together[name] if name in together else _draw(spec, shape, axis, rng, turn)
-            unexpanded(Stored(storages[name], operand).view)[...] = values
+            if name == "offsets":
+                drawn = _starts(spec, shape[0], rng)
+            else:
+                drawn = together[name] if name in together else _draw(spec, shape, axis, rng, turn)
+            unexpanded(Stored(storages[name], operand).view)[...] = drawn
     return storages
+
+
+def _starts(spec: Indices, bags: int, rng: np.random.Generator) -> Array:
+    if spec.pattern == "sequential":
+        return np.arange(bags) * (spec.high - 1) // bags
+    return np.sort(np.append(0, rng.integers(spec.high, size=bags - 1)))
 
 
 def _stored_shape(operand: Operand) -> Shape:

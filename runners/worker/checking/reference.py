@@ -13,74 +13,27 @@ import numpy as np
 from runners.ops import OPS
 from runners.ops.layout import DTYPES
 from runners.ops.op import Arguments
-from runners.worker.case import Case
+from runners.worker.case import Case, reduction
 from runners.worker.checking.arrays import (
     DIGITS,
     HALVES,
+    ROUNDINGS,
+    UFUNCS,
     Array,
     Key,
+    Legality,
     Stored,
     alike,
+    assign,
     blocks,
-    in_parts,
+    exactly,
+    is_inexact,
     narrow,
     widen,
 )
 from runners.worker.checking.coordinates import Coordinates
-
-ROUNDINGS = 5
-"""Rounding errors allowed to a complex product or a quotient. The textbook complex product is
-within sqrt(5) of them, and so is the reference's."""
-
-Legality = Callable[[Array, Array], Array]
-"""Takes the widened values that some elements have and those expected, and says which are legal."""
-
-ELEMENTWISE: dict[str, Callable[..., Array]] = {"mul": np.multiply}
-
-_UFUNCS: dict[str, Any] = {
-    "sum": np.add,
-    "mean": np.add,
-    "prod": np.multiply,
-    "amax": np.maximum,
-    "amin": np.minimum,
-}
-
-
-def _exactly(got: Array, expected: Array) -> Array:
-    return alike(got, expected, signed=True)
-
-
-def _assign(target: Stored, keys: Sequence[Key], values: Callable[[Key], Array]) -> None:
-    def part(share: Sequence[Key]) -> None:
-        view = target.view
-        for key in share:
-            view[key] = values(key) if view.ndim else values(key).reshape(())
-
-    in_parts(part, keys)
-
-
-class ElementwiseReference:
-    def __init__(self, case: Case, arguments: Arguments) -> None:
-        self._dtype, self._function = case.dtype, ELEMENTWISE[case.op]
-        views = (arguments[name].view for name in OPS[case.op].having("data", "operand"))
-        self._inputs = np.broadcast_arrays(*views)
-
-    def values(self, key: Key) -> Array:
-        inputs = (widen(each[key], self._dtype) for each in self._inputs)
-        return narrow(self._function(*inputs), self._dtype)
-
-    def write(self, target: Stored, keys: Sequence[Key]) -> None:
-        _assign(target, keys, self.values)
-
-    def legality(self, offsets: Array) -> Legality:
-        """A real result is rounded once, so only a complex one has any leeway."""
-        return self._nearly if DTYPES[self._dtype].kind == "complex" else _exactly
-
-    def _nearly(self, got: Array, expected: Array) -> Array:
-        limits = np.finfo(got.dtype)
-        bound = ROUNDINGS * limits.eps / 2 * np.maximum(abs(expected), limits.tiny)
-        # Which part of a complex infinity turns NaN depends on the formula.
-        return np.where(np.isfinite(expected), abs(got - expected) <= bound, ~np.isfinite(got))
+from runners.worker.checking.elementwise import ElementwiseReference
+from runners.worker.checking.folds import BagReference, FoldReference, ReductionReference
 
 
 class ReadReference:
@@ -90,19 +43,20 @@ class ReadReference:
 
     def write(self, target: Stored, keys: Sequence[Key]) -> None:
         storage, operand = self._input
-        _assign(target, keys, lambda key: storage[self.coordinates.offsets(operand, key)])
+        assign(target, keys, lambda key: storage[self.coordinates.offsets(operand, key)])
 
-    def legality(self, offsets: Array) -> Legality:
-        return _exactly
+    def legality(self, offsets: Array, device: str) -> Legality:
+        return exactly
 
 
 class WriteReference:
     """A write or a combination at indices. `original` gives `input`'s elements before the op."""
 
     def __init__(
-        self, case: Case, arguments: Arguments, original: Callable[[Array], Array]
+        self, case: Case, arguments: Arguments, original: Callable[[Array], Array], whole: bool
     ) -> None:
-        self._dtype = case.dtype
+        self._whole = whole
+        self._dtype: str = arguments["input"].dtype
         self._original = original
         self._input: Stored = arguments["input"]
         self._target: Stored = arguments[OPS[case.op].target]
@@ -134,7 +88,7 @@ class WriteReference:
 
     def write(self, target: Stored, keys: Sequence[Key]) -> None:
         if self._target is not self._input:
-            _assign(target, keys, self._input.view.__getitem__)
+            assign(target, keys, self._input.view.__getitem__)
         if self._reduce is None or not self._include_self:
             # For amax and amin, any one of the updates serves as the identity.
             identity = {"sum": 0, "mean": 0, "prod": 1}.get(self._reduce or "")
@@ -142,7 +96,7 @@ class WriteReference:
             for _, offsets, values in self._updates():
                 target.storage[offsets] = values if start is None else start
         if self._reduce is not None:
-            self._combine(target.storage, _UFUNCS[self._reduce])
+            self._combine(target.storage, UFUNCS[self._reduce])
 
     def _combine(self, storage: Array, ufunc: Any) -> None:
         dtype, totals = self._dtype, storage
@@ -155,28 +109,33 @@ class WriteReference:
         if totals is storage:
             return
         counts = self.counts() if self._reduce == "mean" else None
-        divide = np.floor_divide if DTYPES[dtype].kind == "int" else np.divide
+        divide = np.divide if is_inexact(dtype) else np.floor_divide
         for _, offsets, _ in self._updates():
             values = totals[offsets]
             if counts is not None:
                 values = divide(values, counts[offsets] + self._include_self)
             storage[offsets] = narrow(values, dtype)
 
-    def legality(self, offsets: Array) -> Legality:
-        """`offsets` ascend. Sums and products must be of the exact fillings' values."""
+    def legality(self, offsets: Array, device: str) -> Legality:
+        """`offsets` ascend."""
         if self._reduce is None:
             updates = list(self._reaching(offsets))
 
             def any_candidate(got: Array, expected: Array) -> Array:
-                legal = _exactly(got, expected)
+                legal = exactly(got, expected)
                 for slots, values, _ in updates:
-                    legal[slots[_exactly(values, got[slots])]] = True
+                    legal[slots[exactly(values, got[slots])]] = True
                 return legal
 
             return any_candidate
-        if self._reduce in ("sum", "mean") and DTYPES[self._dtype].kind != "int":
+        if self._reduce in ("sum", "mean") and is_inexact(self._dtype):
             total, bound = self._totals(offsets)
             return lambda got, expected: (got == expected) | (abs(got - total) <= bound)
+        if self._reduce == "prod" and is_inexact(self._dtype) and not self._whole:
+            share = np.expm1(ROUNDINGS * 2.0 ** -DIGITS[self._dtype] * self.counts()[offsets])
+            return lambda got, expected: (
+                alike(got, expected, signed=False) | (abs(got - expected) <= share * abs(expected))
+            )
         return lambda got, expected: alike(got, expected, signed=False)
 
     def _reaching(self, offsets: Array) -> Iterator[tuple[Array, Array, Array]]:
@@ -205,10 +164,10 @@ class WriteReference:
         updated = count > 0
         if self._include_self:
             total, magnitude, count = total + before, magnitude + abs(before), count + 1
-        # The data are integers. While every partial sum fits the mantissa, every order of
-        # addition is exact; past that, each addition may round once.
+        # While every partial sum of integers fits the mantissa, every order of addition is
+        # exact. Otherwise each addition may round once.
         unit = 2.0 ** -DIGITS[self._dtype]
-        bound = np.where(magnitude * unit <= 1, 0, count * unit * magnitude)
+        bound = np.where(self._whole & (magnitude * unit <= 1), 0, count * unit * magnitude)
         if self._reduce == "mean":
             total, bound = total / count, bound / count + ROUNDINGS * unit * abs(total / count)
             # PyTorch counts in the dtype itself, where 256 + 1 is 256 in bf16.
@@ -216,14 +175,20 @@ class WriteReference:
         return total, np.where(updated, bound, -inf)
 
 
-Reference = ElementwiseReference | ReadReference | WriteReference
+Reference = ElementwiseReference | FoldReference | ReadReference | WriteReference
 
 
-def reduction(case: Case) -> str | None:
-    return OPS[case.op].reduce(case.arguments) if case.op in OPS else None
-
-
-def reference(case: Case, arguments: Arguments, original: Callable[[Array], Array]) -> Reference:
-    if (family := OPS[case.op].family) == "write":
-        return WriteReference(case, arguments, original)
-    return (ReadReference if family == "read" else ElementwiseReference)(case, arguments)
+def reference(
+    case: Case, arguments: Arguments, original: Callable[[Array], Array], whole: bool
+) -> Reference:
+    """`original` gives elements of the first operand before the op. `whole` is as for a fold."""
+    match OPS[case.op].family:
+        case "elementwise":
+            return ElementwiseReference(case, arguments, original)
+        case "reduction":
+            return ReductionReference(case, arguments, whole)
+        case "bag":
+            return BagReference(case, arguments, whole)
+        case "read":
+            return ReadReference(case, arguments)
+    return WriteReference(case, arguments, original, whole)

@@ -10,7 +10,6 @@ import torch
 from torch import Tensor
 
 from runners.kernels.storage import tensors_in, unexpanded
-from runners.kernels.tensors import torch_dtype
 from runners.worker import regions
 from runners.worker.arena import Pages
 from runners.worker.checking import changes
@@ -30,7 +29,7 @@ class RegionJudge(CaseJudge):
     def __init__(self, fill: Fill, pages: Pages, seed: int, earlier: CaseJudge | None) -> None:
         known = earlier if fill.turn and isinstance(earlier, RegionJudge) else None
         super().__init__(fill, pages, seed, known is not None and known._account.plain)
-        self._args = self.operands.arguments["args"]
+        self._names, self._args = list(self.operands.tensors), list(self.operands.tensors.values())
         self._functions: dict[str, Callable[..., Any]] = {}
         self._standards: dict[str, Standard] = {}
         self._most_calls: dict[str, int | None] = {}
@@ -38,10 +37,10 @@ class RegionJudge(CaseJudge):
             self._account: regions.Account = regions.account(self._function("cpu"), self._args)
         else:
             self._account, self._functions = known._account, known._functions
-        self.written = [f"args[{at}]" for at in self._account.mutated]
+        self.written = [self._names[at] for at in self._account.mutated]
         if fill.filling == "wide":
             for at, extent in self._account.wrapping.items():
-                self.contents.wrap(f"args[{at}]", extent)
+                self.contents.wrap(self._names[at], extent)
         try:
             # Always on the CPU first: on a GPU, a bad index would end the CUDA context.
             returned = self._returned("cpu")
@@ -51,13 +50,13 @@ class RegionJudge(CaseJudge):
 
     def _function(self, device: str) -> Callable[..., Any]:
         if device not in self._functions:
-            dtype = torch_dtype(self.case.dtype)
-            self._functions[device] = regions.load(self.operands.arguments["fn"], dtype, device)
+            function = regions.function_of(self.case, device)
+            self._functions[device] = regions.of_tensors(function, self.case)
         return self._functions[device]
 
     def _new_standard(self, device: str) -> Standard:
         args = list(self.originals(device).values())
-        return Standard(self._function(device), args, self._account.mutated)
+        return Standard(self._function(device), args, self._account.mutated, self.written)
 
     def _standard(self, device: str) -> Standard:
         if device not in self._standards:
@@ -159,7 +158,7 @@ class RegionJudge(CaseJudge):
         made = list(changes.index_changes(self.case, inputs, self.secret))
         for name, each in inputs.items():
             if (layout := each.operand.layout).numel and not each.operand.indices:
-                offsets = changes.offsets_of(each, self._likely_read(layout.shape))
+                offsets = each.offsets(self._likely_read(layout.shape))
                 made += changes.data_changes(name, each, offsets, self.secret, changes.STRIKING)
         # The function may refuse the changed values, or they may change its results' shapes.
         with suppress(Exception), changes.applied(stored, made):
@@ -205,7 +204,7 @@ class RegionJudge(CaseJudge):
         stored = self.contents.stored[name]
         shape = stored.operand.layout.shape
         points = np.unravel_index(at.numpy(), shape) if shape else ()
-        return self.probes_in(name, changes.offsets_of(stored, points)) if len(at) else ()
+        return self.probes_in(name, stored.offsets(points)) if len(at) else ()
 
     def _expectation(
         self, variant: Variant, places: Sequence[tuple[int, Tensor, Tensor]], device: str

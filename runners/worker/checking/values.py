@@ -12,7 +12,17 @@
 import numpy as np
 
 from runners.ops.layout import DTYPES
-from runners.worker.checking.arrays import DIGITS, HALVES, Array, narrow
+from runners.worker.case import Operand
+from runners.worker.checking.arrays import (
+    DIGITS,
+    HALVES,
+    Array,
+    Stored,
+    cast,
+    is_inexact,
+    least_normal,
+    narrow,
+)
 
 SMALLEST_AMPLITUDE = 4
 """Eight different addends: enough that adding the wrong element shows."""
@@ -20,7 +30,31 @@ SMALLEST_AMPLITUDE = 4
 DOUBLINGS = 6
 """Expected in the longest product: well inside f16, whose numbers end at 2^16."""
 
-_LEAST_EXPONENTS = {"f16": -14, "f64": -1022, "c128": -1022}
+ODD_NANS = np.array([0x7F800001, 0x7FFFFFFF, 0xFFFFFFFF], np.uint32).view(np.float32)
+"""Rounding their bits to bf16 gives an infinity, or a zero."""
+
+
+def from_file(operand: Operand, turn: int) -> Array:
+    """The operand's whole storage. Each `turn` moves the values on by one place."""
+    values = narrow(np.roll(np.load(str(operand.file)), turn), operand.layout.dtype)
+    storage = np.resize(values, operand.elements)
+    layout = operand.layout._replace(shape=values.shape, strides=operand.file_strides)
+    if operand.layout.numel:
+        Stored(storage, Operand(layout, operand.offset)).view[...] = values
+    return storage
+
+
+def within(dtype: str, count: int, low: float, high: float, rng: np.random.Generator) -> Array:
+    """Uniform values from `low` to `high`. Both parts of a complex one are."""
+    if not is_inexact(dtype):
+        return narrow(rng.integers(int(low), int(high), count, endpoint=True), dtype)
+    share = rng.random((2, count))
+    parts = low * (1 - share) + high * share
+    if DTYPES[dtype].kind == "complex":
+        return narrow(parts[0] + 1j * parts[1], dtype)
+    rounded = cast(parts[0], dtype).astype(np.float64)
+    inside = rounded[(rounded >= low) & (rounded <= high)]
+    return narrow(np.resize(inside, count) if len(inside) else rounded, dtype)
 
 
 def ordinary(dtype: str, count: int, rng: np.random.Generator) -> Array:
@@ -46,10 +80,6 @@ def wide(
     return narrow(sizes * _signs(count, rng), dtype)
 
 
-def least_normal(dtype: str) -> float:
-    return float(2.0 ** _LEAST_EXPONENTS.get(dtype, -126))
-
-
 def specials(dtype: str, reduce: str | None) -> list[float]:
     """Those with which the result does not depend on the order of the arithmetic."""
     normal = least_normal(dtype)
@@ -66,7 +96,7 @@ def sprinkled(
 ) -> Array:
     """`values`, with about `share` of them replaced by each of `others` in turn."""
     kind = DTYPES[dtype].kind
-    if kind != "int":
+    if is_inexact(dtype):
         parts = values.view(values.real.dtype) if kind == "complex" else values
         # A long block has each of them, however small the share.
         count = max(rng.binomial(len(parts), share), min(len(others), len(parts) // 64))
@@ -76,6 +106,11 @@ def sprinkled(
         at = rng.choice(len(parts), count, replace=False)
         parts[at] = new if kind == "complex" else narrow(new, dtype)
     return values
+
+
+def thinned(values: Array, share: float, rng: np.random.Generator) -> Array:
+    """`values`, with all but about `share` of them zero."""
+    return np.where(rng.random(len(values)) < share, values, np.zeros_like(values))
 
 
 def addends(dtype: str, count: int, most_updates: int, rng: np.random.Generator) -> Array:

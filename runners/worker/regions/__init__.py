@@ -13,12 +13,12 @@ from torch import Tensor
 
 from runners.kernels.regions.errors import RegionError, summary
 from runners.kernels.storage import storage_of
-from runners.worker.regions.loading import load
+from runners.worker.regions.loading import function_of, load, of_tensors
 
 if TYPE_CHECKING:
     from runners.worker.traffic import Traffic
 
-__all__ = ["Account", "RegionError", "account", "bind", "load"]
+__all__ = ["Account", "RegionError", "account", "bind", "function_of", "load", "of_tensors"]
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ class Account:
     wrapping: dict[int, int] = field(default_factory=dict)
     """The arguments whose every use counts a negative index from the end, with that extent."""
     plain: bool = False
-    """Whether it is made only of the table's ops and of copies, on real numbers."""
+    """Whether an infinity among its arguments has one right outcome, however it is spelled."""
 
 
 def account(fn: Callable[..., Any], args: Sequence[Tensor]) -> Account:
@@ -53,6 +53,11 @@ def account(fn: Callable[..., Any], args: Sequence[Tensor]) -> Account:
         raise RegionError(message) from error
     if not torch.equal(random_state, torch.get_rng_state()):
         raise RegionError("the function draws random numbers; pass those in `args`")
+    if recording.restrides:
+        raise RegionError(
+            "the function changes the shape or strides of an argument itself, as `x.t_()` does, so "
+            "no two calls would be alike; take a view instead, as in `x = x.t()`"
+        )
     changed = {view.storage for view in recording.mutated}
     if changed - set(map(storage_of, args)):
         # Such state can be neither reset between backends nor checked.
@@ -60,12 +65,10 @@ def account(fn: Callable[..., Any], args: Sequence[Tensor]) -> Account:
     if not changed and not recording.outputs:
         raise RegionError("the function leaves nothing to check; return its result as a tensor")
     temporaries: tuple[int | None, int | None] = (None, None)
-    plain = False
     with suppress(RegionError, NotImplementedError):
         graph = trace(fn, args, as_written=True)
         plan = plan_slots(graph, graph.steps)
         temporaries = (plan.temp_bytes, plan.temp_bytes_no_reuse)
-        plain = all(s.work and not any(t.is_complex() for t in s.tensors) for s in graph.steps)
     mutated = tuple(at for at, tensor in enumerate(args) if storage_of(tensor) in changed)
     counts = (recording.traffic, recording.naive_bytes, recording.unfused_bytes)
     borrowed = tuple(
@@ -73,7 +76,7 @@ def account(fn: Callable[..., Any], args: Sequence[Tensor]) -> Account:
     )
     extents = {at: recording.wraps.get(storage_of(tensor)) for at, tensor in enumerate(args)}
     wrapping = {at: extent for at, extent in extents.items() if extent}
-    return Account(*counts, *temporaries, mutated, borrowed, wrapping, plain)
+    return Account(*counts, *temporaries, mutated, borrowed, wrapping, recording.plain)
 
 
 def bind(

@@ -34,6 +34,10 @@ class BackendRole(TimedRole):
         cpus = super().load().cpus
         self._module = load_backend(self._job.use)
         self._refuse_debug_build()
+        if options := self._job.options:
+            if not hasattr(self._module, "configure"):
+                raise CellFailure("error", "it has `options`, but no function `configure`")
+            self._module.configure(**options)
         if hasattr(self._module, "set_num_threads"):
             self._module.set_num_threads(len(self._job.cpus))
         devices = getattr(self._module, "DEVICES", DEFAULT_DEVICES)

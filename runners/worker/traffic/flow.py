@@ -13,7 +13,9 @@ import torch
 from torch import Tensor
 
 from runners.kernels.calls import Call
-from runners.kernels.storage import Storage
+from runners.kernels.storage import Storage, tensors_in
+from runners.kernels.tensors import torch_dtype
+from runners.ops import OPS
 from runners.ops.byteset import EMPTY, ByteSet
 from runners.ops.layout import Layout, Shape
 from runners.ops.program import Access
@@ -41,6 +43,8 @@ class Move(NamedTuple):
 
 def moves_of(call: Call) -> tuple[list[Move], Tensor]:
     """The moves of one call, from its lowered program, and the tensor that holds its result."""
+    if call.op.family not in ("read", "write"):
+        return _whole_moves(call)
     # Addresses do not depend on the dtype, so one that every op takes stands in for all the data.
     program = call.lower(data_dtype="f32")
     slots = [*call.tensors, *(_placeholder(extra.layout, call.dtype) for extra in program.extras)]
@@ -60,6 +64,24 @@ def moves_of(call: Call) -> tuple[list[Move], Tensor]:
         sources = tuple(reach(access, step.shape) for access in read)
         moves.append(Move(reach(step.target, step.shape), sources, pointwise=True))
     return moves, slots[program.result]
+
+
+def _whole_moves(call: Call) -> tuple[list[Move], Tensor]:
+    """An op that needs all of its operands, but for the rows of a table that no bag names."""
+    operands = dict(call.arguments)
+    target = operands[call.op.target] if call.op.in_place else operands.pop(call.op.target)
+    if target is None:
+        program = call.lower()
+        new = program.slots[program.result]
+        target = _placeholder(new, torch_dtype(new.dtype))
+    sources = rows_of(operands.pop("input"), operands["index"]) if call.op.picks else []
+    sources += map(Reach.whole, tensors_in(operands))
+    return [Move(Reach.whole(target), tuple(sources), pointwise=False)], target
+
+
+def rows_of(table: Tensor, index: Tensor) -> list[Reach]:
+    moves, _ = moves_of(Call.of(OPS["embedding"], {"input": table, "index": index}))
+    return [move.sources[0] for move in moves]
 
 
 def count(

@@ -9,15 +9,21 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from runners.kernels.calls import Call, Operator
+from runners.kernels.calls import Operator
 from runners.kernels.storage import Storage, storage_of, tensors_in
-from runners.ops import OPS, OperandError
-from runners.worker.traffic.flow import Move, Traffic, count, moves_of
+from runners.ops import OperandError
+from runners.worker.traffic.flow import Move, Traffic, count, moves_of, rows_of
 from runners.worker.traffic.reach import Reach
 from runners.worker.watching import Watcher
 
 # Operators that work point by point, although they lack ATen's tag for it.
 _COPIES = ("clone", "_to_copy", "copy_", "fill_", "fill")
+# Others have formulas that disagree at infinity: softmax by a running maximum, a mean by Welford's
+# method, silu and gelu, or a quotient by way of a reciprocal that overflows.
+_PLAIN = (
+    *("add", "sub", "mul", "neg", "abs", "maximum", "minimum", "relu", "where"),
+    *("sum", "amax", "amin", "cat", "flip", "roll", "constant_pad_nd"),
+)
 # Methods that hand a tensor's values to Python without calling an operator.
 _EXPORTS = (Tensor.tolist, Tensor.numpy, Tensor.__array__)
 
@@ -39,6 +45,8 @@ class Recording:
     existing: set[Storage]
     wraps: dict[Storage, int | None]
     """For storages used only as indices that may be negative, the one extent that they index."""
+    plain: bool
+    restrides: bool
 
     @property
     def traffic(self) -> Traffic:
@@ -77,7 +85,15 @@ def record(fn: Callable[..., Any], args: Sequence[Any]) -> Recording:
     given = {view.storage for view in inputs}
     inputs += [view for storage, view in recorder.used.items() if storage not in given]
     outputs = [Reach.whole(tensor) for tensor in tensors_in(result)]
-    return Recording(recorder.steps, inputs, outputs, recorder.existing, recorder.wraps)
+    return Recording(
+        recorder.steps,
+        inputs,
+        outputs,
+        recorder.existing,
+        recorder.wraps,
+        recorder.plain,
+        recorder.restrides,
+    )
 
 
 class _Recorder(Watcher):
@@ -86,12 +102,14 @@ class _Recorder(Watcher):
         self.steps: list[Recorded] = []
         self.used: dict[Storage, Reach] = {}
         self.wraps: dict[Storage, int | None] = {}
+        self.plain = True
 
     def around(self, operator: Operator, execute: Callable[[], Any]) -> Any:
         result = execute()
         for tensor in (*operator.read, *operator.written):
             if storage_of(tensor) in self.existing:
                 self.used.setdefault(storage_of(tensor), Reach.whole(tensor))
+        self.plain &= _is_plain(operator, result)
         extents = _wrapped_extents(operator, result)
         for tensor in (*operator.read, *operator.written):
             storage, extent = storage_of(tensor), extents.get(id(tensor))
@@ -114,6 +132,19 @@ class _Exports(TorchFunctionMode):
             view = Reach.whole(args[0])
             self._recorder.steps.append(Recorded([Move(None, (view,), False)], {view.storage}, []))
         return func(*args, **(kwargs or {}))
+
+
+def _is_plain(operator: Operator, result: Any) -> bool:
+    """Whether every honest kernel makes the same of an infinity here."""
+    tensors = list(tensors_in([operator.arguments, result]))
+    if any(tensor.is_complex() for tensor in tensors):
+        return False
+    if operator.name in _COPIES and any(tensor.is_floating_point() for tensor in operator.read):
+        return all(tensor.is_floating_point() for tensor in tensors)  # no integer holds one
+    if not operator.read or operator.name in _COPIES or operator.name.rstrip("_") in _PLAIN:
+        return True
+    call = operator.as_call(result, lambda _, like: like.new_empty(()))
+    return call is not None and call.op.family in ("read", "write")
 
 
 def _wrapped_extents(operator: Operator, result: Any) -> dict[int, int]:
@@ -145,8 +176,7 @@ def _moves(operator: Operator, result: Any) -> list[Move]:
         return [_pointwise(target, operator.read) for target in targets]
     sources = tuple(map(Reach.whole, operator.read))
     if name in ("_embedding_bag", "_embedding_bag_forward_only"):
-        table = {"input": operator.arguments["weight"], "index": operator.arguments["indices"]}
-        rows = [move.sources[0] for move in moves_of(Call.of(OPS["embedding"], table))[0]]
+        rows = rows_of(operator.arguments["weight"], operator.arguments["indices"])
         sources = (*rows, *sources[1:])
     if not targets:
         return [Move(None, sources, pointwise=False)]
