@@ -1,12 +1,14 @@
 """Each op's function in a shared library, as C declares it and as Rust's wrapper defines it."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from itertools import product
 from pathlib import Path
 from typing import NamedTuple
 
-from runners.ops import OPS, Op
-from runners.ops.layout import DTYPES
+from runners.ops import OPS, Op, OperandError
+from runners.ops.expression import held
+from runners.ops.layout import DTYPES, Layout
 from runners.ops.op import Role
 
 
@@ -19,20 +21,33 @@ class Spelling(NamedTuple):
 
 
 _TENSOR = Spelling("const DLTensor *{0}", "{0}: &Tensor", "std::slice::from_ref({0})")
+_OPTIONAL = Spelling(
+    "const DLTensor *{0}", "{0}: Option<&Tensor>", "{0}.map_or(&[], std::slice::from_ref)"
+)
+_FLAG = Spelling("int64_t {0}", "{0}: i64", "{0} != 0")
+_TEXT = Spelling("const char *{0}", "{0}: *const std::ffi::c_char", "text({0})")
 _SPELLINGS: dict[Role, Spelling] = {
-    "data": _TENSOR,
-    "index": _TENSOR,
-    "out": _TENSOR,
+    **dict.fromkeys(("data", "operand", "condition", "index", "out"), _TENSOR),
+    "offsets": _OPTIONAL,
+    "weights": _OPTIONAL,
     "indices": Spelling(
         "const DLTensor *{0}, int64_t count",
         "{0}: *const Tensor, count: usize",
         "std::slice::from_raw_parts({0}, count)",
     ),
     "dim": Spelling("int64_t {0}", "{0}: usize", "{0}"),
-    "flag": Spelling("int64_t {0}", "{0}: i64", "{0} != 0"),
-    "reduce": Spelling("const char *{0}", "{0}: *const std::ffi::c_char", "text({0})"),
+    "dims": Spelling(
+        "const int64_t *{0}, int64_t count", "{0}: *const usize, count: usize", "axes({0}, count)"
+    ),
+    "flag": _FLAG,
+    "keepdim": _FLAG,
+    "reduce": _TEXT,
+    "mode": _TEXT,
 }
+_POSITIONS: tuple[Role, ...] = ("index", "indices", "offsets")
+_TENSORS: tuple[Role, ...] = ("data", "operand", "condition", "weights", "out", *_POSITIONS)
 _RUST_TYPES = {"c64": "Complex32", "c128": "Complex64"}
+_DTYPES = sorted(DTYPES, key=lambda name: name != "f64")
 
 
 def header() -> str:
@@ -47,30 +62,51 @@ def header() -> str:
 
 def function_names() -> dict[str, Op]:
     """What a Rust file may define. Where it has both, the planning function is used."""
-    return {f"{prefix}{op.name}": op for op in OPS.values() for prefix in ("plan_", "")}
+    names = {f"{prefix}{op.name}": op for op in OPS.values() for prefix in ("plan_", "")}
+    return {"r#where" if name == "where" else name: op for name, op in names.items()}
+
+
+def _typings(op: Op) -> Iterator[dict[str, str]]:
+    """The dtypes that its tensors may have together."""
+    if op.picks:
+        for dtype, position in product(_DTYPES, ("i64", "i32")):
+            roles = ((name, op.roles[name]) for name in op.having(*_TENSORS))
+            yield {name: position if role in _POSITIONS else dtype for name, role in roles}
+        return
+    inputs = op.having("data", "operand")
+    for dtypes in product(_DTYPES, repeat=len(inputs)):
+        types = dict.fromkeys(op.having("condition"), "bool") | dict(
+            zip(inputs, dtypes, strict=True)
+        )
+        layouts = {name: Layout.dense((2,), dtype) for name, dtype in types.items()}
+        results = _DTYPES if op.name == "copy" else []
+        with suppress(OperandError):
+            results = results or [op.result(op.defaults | layouts).dtype]
+        if len(dtypes) == 2 and dtypes[1] == held(dtypes[0]) == "f32":  # a number is an f32
+            results = list(dict.fromkeys([*results, dtypes[0]]))
+        if op.in_place and results:
+            yield types
+        else:
+            yield from (types | {"out": dtype} for dtype in results)
 
 
 def instances(name: str) -> Iterator[str]:
-    """For each dtype, a line of the wrapper that calls a Rust function. Not all need compile."""
+    """For each typing, a line of the wrapper that calls a Rust function. Not all need compile."""
     op = function_names()[name]
-    tensors = op.having("data", "index", "indices", "out")
-    positions = ("i64", "i32") if op.having("index", "indices") else ("",)
-    for dtype, position in product(sorted(DTYPES, key=lambda name: name != "f64"), positions):
-        types = {
-            parameter: position if op.roles[parameter] in ("index", "indices") else dtype
-            for parameter in tensors
-        }
+    for types in _typings(op):
         tests, layouts, views = [], {}, {}
         for at, (parameter, kind) in enumerate(types.items()):
             typed = f"::<{_RUST_TYPES.get(kind, kind)}>({at})"
-            several = op.roles[parameter] == "indices"
             view = "view_mut" if parameter == op.target else "view"
+            form = "t.optional_{}" if _SPELLINGS[op.roles[parameter]] is _OPTIONAL else "t.{}"
+            form = "&t.{}s" if op.roles[parameter] == "indices" else form
             tests.append(f"t.holds{typed}")
-            layouts[parameter] = f"&t.layouts{typed}" if several else f"t.layout{typed}"
-            views[parameter] = f"&t.views{typed}" if several else f"t.{view}{typed}"
-        given = views if name == op.name else layouts
+            layouts[parameter] = form.format("layout") + typed
+            views[parameter] = form.format(view) + typed
+        plans = name.startswith("plan_")
+        given = layouts if plans else views
         call = f"kernels::{name}({', '.join(given.get(each, each) for each in op.parameters)})"
-        if name == op.name:
+        if not plans:
             body = f"return kernel(move |t| {call});"
         else:
             body = (
@@ -82,9 +118,10 @@ def instances(name: str) -> Iterator[str]:
 def wrapper(lines: dict[str, list[str]]) -> list[str]:
     """The source that exports a Rust file's functions, given the `instances` of each."""
     source = ["#![allow(warnings)]", "use stridebench::{abi::*, *};"]
-    for op in dict.fromkeys(map(function_names().__getitem__, lines)):
+    names = function_names()
+    for op in dict.fromkeys(map(names.__getitem__, lines)):
         values = {name: _SPELLINGS[role].value.format(name) for name, role in op.roles.items()}
-        tensors = op.having("data", "index", "indices", "out")
+        tensors = op.having(*_TENSORS)
         operands = f"&[{', '.join(values[name] for name in tensors)}]"
         start = (
             '#[unsafe(no_mangle)] pub unsafe extern "C" fn sb_{}'
@@ -95,8 +132,7 @@ def wrapper(lines: dict[str, list[str]]) -> list[str]:
             start.format("plan_"),
             *(f"let {name} = {values[name]};" for name in op.parameters if name not in tensors),
             f"plan(call, {operands}, |t| {{",
-            *lines.get(f"plan_{op.name}", ()),
-            *lines.get(op.name, ()),
+            *(line for name, each in names.items() if each is op for line in lines.get(name, ())),
             f'unsupported("`{op.name}` does not take these dtypes") }}) }}',
         ]
     return source

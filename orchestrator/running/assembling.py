@@ -2,6 +2,7 @@
 
 import subprocess
 from dataclasses import asdict
+from math import isfinite
 from pathlib import Path
 from typing import Any
 
@@ -81,7 +82,7 @@ def _resolved(suite: Suite) -> dict[str, Any]:
     backends = [
         {"name": each.name, "use": Path(each.use).name, "env": each.env}
         | {
-            key: value
+            key: _as_json(value)
             for key in ("build", "features", "rustflags", "options")
             if (value := getattr(each, key))
         }
@@ -94,12 +95,12 @@ def _resolved_case(case: Case) -> dict[str, Any]:
     found = dict(operands(case))
 
     def plain(name: str) -> dict[str, Any]:
-        layout, offset, indices = found[name].layout, found[name].offset, found[name].indices
+        layout, source = found[name].layout, found[name].indices or found[name].values
         view = {"shape": layout.shape, "strides": layout.strides, "dtype": layout.dtype}
-        if indices is None:
-            return view | {"offset": offset}
-        file = indices.file and Path(indices.file).name
-        return view | {"offset": offset} | asdict(indices) | {"file": file}
+        if source is None:
+            return view | {"offset": found[name].offset}
+        file = source.file and Path(source.file).name
+        return view | {"offset": found[name].offset} | asdict(source) | {"file": file}
 
     arguments = arguments_with(case, plain)
     if "fn" in arguments:
@@ -109,8 +110,18 @@ def _resolved_case(case: Case) -> dict[str, Any]:
         "op": case.op,
         "dtype": case.dtype,
         "allocate": case.allocate,
-        **arguments,
+        **_as_json(arguments),
     }
+
+
+def _as_json(value: Any) -> Any:
+    """JSON has no infinity, NaN or complex number, so those become text."""
+    if isinstance(value, dict):
+        return {key: _as_json(item) for key, item in value.items()}
+    if isinstance(value, tuple):
+        return tuple(map(_as_json, value))
+    is_odd = isinstance(value, complex) or (isinstance(value, float) and not isfinite(value))
+    return str(value) if is_odd else value
 
 
 def _git_commit() -> str | None:

@@ -28,7 +28,8 @@ HELD_BYTES = 1 << 30
 class Binding:
     def __init__(self, request: Bind, backend: ModuleType, pages: Pages, device: str) -> None:
         case = self._case = request.case
-        if case.op != "region" and not hasattr(backend, case.op):
+        # `import copy` gives a backend no op.
+        if case.op != "region" and inspect.ismodule(getattr(backend, case.op, backend)):
             raise CellFailure("unsupported", f"the backend has no function `{case.op}`")
         self._pages, self._target = pages, target_name(case)
         self._operands = Operands(case, pages, device)

@@ -9,7 +9,9 @@ use std::slice;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Mutex, Once};
 
-use crate::{Element, Layout, THREADS, View, ViewMut, unsupported};
+use crate::sealed::Sealed;
+use crate::view::start;
+use crate::{Layout, THREADS, View, ViewMut, unsupported};
 
 const OK: i32 = 0;
 const UNSUPPORTED: i32 = 1;
@@ -40,7 +42,7 @@ pub struct Call {
 
 pub(crate) struct Unsupported(pub String);
 
-/// The tensors of each parameter: one, or any number for `indices`.
+/// The tensors of each parameter: one, perhaps none if it is optional, or any number for `indices`.
 pub struct Operands<'a>(&'a [&'a [Tensor]]);
 
 pub type Kernel = Box<dyn FnMut(&Operands) -> Result<(), String>>;
@@ -71,6 +73,13 @@ pub fn kernel<R: Outcome>(mut call: impl FnMut(&Operands) -> R + 'static) -> Ker
 pub unsafe fn text(text: *const c_char) -> &'static str {
     // SAFETY: the caller's promise.
     unsafe { CStr::from_ptr(text) }.to_string_lossy().into_owned().leak()
+}
+
+/// # Safety
+/// `first` points to `count` axes.
+pub unsafe fn axes(first: *const usize, count: usize) -> &'static [usize] {
+    // SAFETY: the caller's promise.
+    unsafe { slice::from_raw_parts(first, count) }.to_vec().leak()
 }
 
 /// Keeps the kernel that `choose` makes for these layouts.
@@ -170,7 +179,7 @@ impl Tensor {
         }
     }
 
-    /// The elements from the first to the last.
+    /// The elements from the lowest to the highest.
     #[inline]
     fn span(&self) -> usize {
         let (shape, strides) = self.axes();
@@ -179,20 +188,27 @@ impl Tensor {
             if extent == 0 {
                 return 0;
             }
-            span += (extent - 1) * stride as usize;
+            span += (extent - 1) * stride.unsigned_abs();
         }
         span
     }
 
     #[inline]
+    fn lowest(&self) -> *mut u8 {
+        let (shape, strides) = self.axes();
+        self.data.wrapping_sub(start(shape, strides) * usize::from(self.bits / 8))
+    }
+
+    #[inline]
     fn bytes(&self) -> Range<usize> {
-        self.data.addr()..self.data.addr() + self.span() * usize::from(self.bits / 8)
+        let lowest = self.lowest().addr();
+        lowest..lowest + self.span() * usize::from(self.bits / 8)
     }
 
     #[inline]
     fn storage<T>(&self) -> *mut [T] {
         let span = self.span();
-        let first = if span == 0 { std::ptr::dangling_mut() } else { self.data.cast() };
+        let first = if span == 0 { std::ptr::dangling_mut() } else { self.lowest().cast() };
         std::ptr::slice_from_raw_parts_mut(first, span)
     }
 
@@ -212,12 +228,16 @@ impl Tensor {
 }
 
 impl Operands<'_> {
-    pub fn holds<T: Element>(&self, at: usize) -> bool {
+    pub fn holds<T: Sealed>(&self, at: usize) -> bool {
         self.0[at].iter().all(|it| (it.code, usize::from(it.bits)) == (T::CODE, 8 * size_of::<T>()))
     }
 
     pub fn layout<T>(&self, at: usize) -> Layout<T> {
         self.0[at][0].layout()
+    }
+
+    pub fn optional_layout<T>(&self, at: usize) -> Option<Layout<T>> {
+        self.0[at].first().map(Tensor::layout)
     }
 
     pub fn layouts<T>(&self, at: usize) -> Vec<Layout<T>> {
@@ -230,6 +250,14 @@ impl Operands<'_> {
     pub unsafe fn view<T>(&self, at: usize) -> View<'_, T> {
         // SAFETY: the caller's promise, and `run` has kept the target apart.
         unsafe { self.0[at][0].view() }
+    }
+
+    /// # Safety
+    /// As `view`.
+    #[inline]
+    pub unsafe fn optional_view<T>(&self, at: usize) -> Option<View<'_, T>> {
+        // SAFETY: as in `view`.
+        self.0[at].first().map(|tensor| unsafe { tensor.view() })
     }
 
     /// # Safety

@@ -27,7 +27,7 @@ pub fn unsupported(reason: impl Into<String>) -> ! {
     std::panic::resume_unwind(Box::new(abi::Unsupported(reason.into())))
 }
 
-/// What all eight dtypes have in common.
+/// What every dtype but `bool` has in common.
 pub trait Element:
     sealed::Sealed
     + Copy
@@ -86,4 +86,9 @@ elements! {
     Complex64, "c128", 5;
     i32, "i32", 0;
     i64, "i64", 0;
+    u8, "u8", 1;
+}
+
+impl sealed::Sealed for bool {
+    const CODE: u8 = 6;
 }

@@ -1,4 +1,4 @@
-//! The views. Strides are in elements, and are never negative.
+//! The views. Strides are in elements, and are negative only where a config says so.
 
 use std::marker::PhantomData;
 use std::ops::{Index, IndexMut};
@@ -9,6 +9,13 @@ pub struct Layout<T> {
     pub shape: Vec<usize>,
     pub strides: Vec<isize>,
     pub(crate) element: PhantomData<T>,
+}
+
+impl<T> Layout<T> {
+    /// Where the first element lies in a view's `storage()`: 0, unless a stride is negative.
+    pub fn offset(&self) -> usize {
+        start(&self.shape, &self.strides)
+    }
 }
 
 /// An operand to read. Several positions may be one element, as along a stride of 0.
@@ -36,6 +43,11 @@ macro_rules! readable {
 
             pub fn strides(&self) -> &'a [isize] {
                 self.strides
+            }
+
+            /// Where the first element lies in `storage()`: 0, unless a stride is negative.
+            pub fn offset(&self) -> usize {
+                start(self.shape, self.strides)
             }
 
             pub fn len(&self) -> usize {
@@ -73,7 +85,7 @@ macro_rules! readable {
 readable!(View, ViewMut);
 
 impl<'a, T> View<'a, T> {
-    /// The memory from the first element to the last, gaps included.
+    /// The memory from the lowest element to the highest, gaps included.
     pub fn storage(&self) -> &'a [T] {
         self.storage
     }
@@ -91,7 +103,7 @@ impl<'a, T> View<'a, T> {
 }
 
 impl<'a, T> ViewMut<'a, T> {
-    /// The memory from the first element to the last. What lies in the gaps must stay as it is.
+    /// The memory from the lowest element to the highest. What lies in the gaps must stay as it is.
     pub fn storage(&mut self) -> &mut [T] {
         self.storage
     }
@@ -122,7 +134,14 @@ impl<T, P: AsRef<[usize]>> IndexMut<P> for ViewMut<'_, T> {
 fn offset(shape: &[usize], strides: &[isize], position: &[usize]) -> usize {
     let inside = position.len() == shape.len() && position.iter().zip(shape).all(|(at, n)| at < n);
     assert!(inside, "position {position:?} is outside shape {shape:?}");
-    position.iter().zip(strides).map(|(&at, &stride)| at * stride as usize).sum()
+    let steps = position.iter().zip(shape).zip(strides);
+    steps.map(|((&at, n), &s)| if s < 0 { n - 1 - at } else { at } * s.unsigned_abs()).sum()
+}
+
+#[inline]
+pub(crate) fn start(shape: &[usize], strides: &[isize]) -> usize {
+    let axes = shape.iter().zip(strides);
+    axes.map(|(n, &stride)| n.saturating_sub(1) * stride.min(0).unsigned_abs()).sum()
 }
 
 #[cfg(feature = "ndarray")]
@@ -150,6 +169,13 @@ mod tests {
         assert!(view.as_slice().is_none());
         let rows = View { storage: &DATA, shape: &[2, 1, 4], strides: &[4, 9, 1] };
         assert_eq!(rows.as_slice(), Some(&DATA[..]));
+    }
+
+    #[test]
+    fn a_negative_stride_reads_backwards() {
+        let view = View { storage: &DATA, shape: &[2, 4], strides: &[4, -1] };
+        assert_eq!((view.offset(), view[[1, 0]], view.ndarray()[[0, 1]]), (3, 7, 2));
+        assert!(view.as_slice().is_none());
     }
 
     #[test]

@@ -9,13 +9,19 @@ from typing import Any
 
 from torch import Tensor
 
+from runners.kernels.calls import Call
+from runners.kernels.regions.lowering import _indexed_axes_first as indexed_axes_first
 from runners.kernels.tensors import layout_of
 from runners.ops import OPS, Op
-from runners.ops.layout import DTYPES
+from runners.ops.layout import DTYPES, Layout
+from runners.ops.reductions import axes_of
+from runners.ops.reversal import forwards
+from runners.worker.backends.spelling import numbers_as_tensors
+from runners.worker.operands import Backwards
 from runners.worker.protocol import CellFailure
 
 _CPU, _UNSUPPORTED = 1, 1
-_CODES = {"int": 0, "float": 2, "bf16": 4, "complex": 5}
+_CODES = {"int": 0, "u8": 1, "float": 2, "bf16": 4, "complex": 5, "bool": 6}
 
 
 class _Tensor(ctypes.Structure):
@@ -34,6 +40,8 @@ class _Call(ctypes.Structure):
 
 
 class Library(ModuleType):
+    TAKES_BACKWARDS = True
+
     def __init__(self, path: Path) -> None:
         super().__init__(path.name)
         self.threads, self.symbols = 1, ctypes.CDLL(str(path))
@@ -56,7 +64,13 @@ class Function:
         arguments = dict(zip(self.op.parameters, by_position, strict=False)) | named
         if self.op.target not in arguments:
             raise NotImplementedError("a native backend always writes into `out`")
-        return Bound(self, arguments)
+        if any(index is None for index in arguments.get("indices", ())):
+            if any(
+                isinstance(each, Backwards) for each in (*arguments.values(), *arguments["indices"])
+            ):
+                raise NotImplementedError("whole axes among `indices` need forward strides")
+            arguments = indexed_axes_first(Call(self.op, arguments))
+        return Bound(self, numbers_as_tensors(self.op, arguments))
 
 
 class Bound:
@@ -90,32 +104,41 @@ class Bound:
     def _words(self, with_data: bool) -> list[int]:
         """The C function's arguments."""
         words = [ctypes.addressof(self._call)]
+        first = _layout(next(iter(self._arguments.values())))
         for name, role in self._op.roles.items():
             value = self._arguments[name]
             if role == "dim":
-                words.append(value % max(next(iter(self._arguments.values())).ndim, 1))
-            elif role == "flag":
-                words.append(int(value))
+                words.append(value % max(len(first.shape), 1))
+            elif role in ("flag", "keepdim") or (value is None and role != "dims"):
+                words.append(int(value or 0))
             else:
-                if role == "reduce":
+                if role in ("reduce", "mode"):
                     self._kept.append(ctypes.create_string_buffer(value.encode()))
+                elif role == "dims":
+                    value = axes_of(first, value)
+                    self._kept.append((c_int64 * (len(value) + 1))(*value))
                 else:
                     tensors = value if role == "indices" else [value]
                     described = (_described(tensor, with_data) for tensor in tensors)
                     self._kept.append((_Tensor * len(tensors))(*described))
                 words.append(ctypes.addressof(self._kept[-1]))
-                words += [len(value)] if role == "indices" else []
+                words += [len(value)] if role in ("indices", "dims") else []
         return words
 
 
-def _described(tensor: Tensor, with_data: bool) -> _Tensor:
-    layout = layout_of(tensor)
+def _layout(operand: Tensor | Backwards) -> Layout:
+    return operand.layout if isinstance(operand, Backwards) else layout_of(operand)
+
+
+def _described(operand: Tensor | Backwards, with_data: bool) -> _Tensor:
+    layout = _layout(operand)
     if layout.conj or layout.neg:
         raise NotImplementedError("DLPack cannot describe a conjugate or negative view")
     dtype, rank = DTYPES[layout.dtype], len(layout.shape)
     shape, strides = ((c_int64 * (rank + 1))(*each) for each in (layout.shape, layout.strides))
     code = _CODES.get(layout.dtype, _CODES[dtype.kind])
-    data = tensor.data_ptr() if with_data else None
+    lowest = (operand.tensor if isinstance(operand, Backwards) else operand).data_ptr()
+    data = lowest + forwards(layout)[1] * dtype.size if with_data else None
     return _Tensor(data, (_CPU, 0), rank, code, 8 * dtype.size, 1, shape, strides, 0)
 
 

@@ -8,6 +8,8 @@ import torch
 from torch import Tensor
 
 from runners.kernels.tensors import torch_dtype
+from runners.ops import Op
+from runners.ops.layout import Number
 from runners.worker.operands import Backwards
 
 
@@ -37,3 +39,19 @@ def promoted(*operands: Tensor | Backwards | complex, floats: bool = False) -> t
     dtype = torch.result_type(plain[0], plain[-1])
     is_exact = not (dtype.is_floating_point or dtype.is_complex)
     return torch_dtype("f32") if floats and is_exact else dtype
+
+
+def as_tensor(number: complex, dtype: torch.dtype) -> Tensor:
+    """Converted as an op would, so that it may wrap or become infinite."""
+    return torch.tensor(number, dtype=torch_dtype(Number.of(number).dtype)).to(dtype)
+
+
+def numbers_as_tensors(op: Op, arguments: dict[str, Any]) -> dict[str, Any]:
+    """Each gets the dtype of the arithmetic, which is f32 beside 16-bit floats."""
+    numbers = [n for n in op.having("operand") if isinstance(arguments[n], int | float | complex)]
+    if not numbers:
+        return arguments
+    dtype = promoted(arguments["lhs"], arguments["rhs"])
+    if dtype in (torch.float16, torch.bfloat16) and op.name != "where":
+        dtype = torch.float32
+    return arguments | {name: as_tensor(arguments[name], dtype) for name in numbers}

@@ -9,10 +9,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, int64
 
-from runners.kernels.tensors import torch_dtype
 from runners.ops.bags import MODES
-from runners.ops.layout import Number
-from runners.worker.backends.spelling import Returning, Spelled, promoted
+from runners.worker.backends.spelling import Returning, Spelled, as_tensor, promoted
 
 DEVICES = ("cpu", "cuda")
 
@@ -75,9 +73,7 @@ def conj(input: Tensor, *, out: Out = None) -> Call:
 
 
 def _as_tensor(value: Tensor | complex, dtype: torch.dtype, beside: Tensor) -> Tensor:
-    if isinstance(value, Tensor):
-        return value
-    return torch.tensor(value, dtype=torch_dtype(Number.of(value).dtype)).to(beside.device, dtype)
+    return value if isinstance(value, Tensor) else as_tensor(value, dtype).to(beside.device)
 
 
 def _extreme(of_tensors: Callable[..., Tensor], of_number: Callable[..., Tensor]) -> Spelled:
