@@ -28,7 +28,7 @@ def invocations(work: Call, graph: Graph, backend: Any) -> Iterator[Invocation]:
         if not hasattr(backend, name):
             reason = f"the backend has no function `{name}`, which the region needs"
             raise NotImplementedError(reason)
-        arguments = _indexed_axes_first(call) if op.picks == "leading" else call.arguments
+        arguments = indexed_axes_first(call) if op.picks == "leading" else call.arguments
         yield Invocation(getattr(backend, name), *op.split(arguments))
 
 
@@ -71,7 +71,7 @@ def _holds(dtype: torch.dtype, factor: Any) -> bool:
     return bool(abs(kept.to(dtype).item() - factor) <= torch.finfo(dtype).eps * abs(factor))
 
 
-def _indexed_axes_first(call: Call) -> dict[str, Any]:
+def indexed_axes_first(call: Call) -> dict[str, Any]:
     """The arguments of `x[:, i]` as those of `x.T[i].T`: a backend's indices are all tensors."""
     arguments = dict(call.arguments)
     given = {axis: index for axis, index in enumerate(arguments["indices"]) if index is not None}

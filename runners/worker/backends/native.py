@@ -10,7 +10,6 @@ from typing import Any
 from torch import Tensor
 
 from runners.kernels.calls import Call
-from runners.kernels.regions.lowering import _indexed_axes_first as indexed_axes_first
 from runners.kernels.tensors import layout_of
 from runners.ops import OPS, Op
 from runners.ops.layout import DTYPES, Layout
@@ -69,6 +68,8 @@ class Function:
                 isinstance(each, Backwards) for each in (*arguments.values(), *arguments["indices"])
             ):
                 raise NotImplementedError("whole axes among `indices` need forward strides")
+            from runners.kernels.regions.invocations import indexed_axes_first
+
             arguments = indexed_axes_first(Call(self.op, arguments))
         return Bound(self, numbers_as_tensors(self.op, arguments))
 
