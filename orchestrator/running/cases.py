@@ -26,6 +26,8 @@ def measure_cases(suite: Suite, cases: Sequence[Case], directory: Path, timed: b
         label, description = machine.label, machine.describe() | {"simd": extension.simd}
         for case in progress:
             outcome = run_case(case, workers, progress.tick)
+            for cell in () if timed else outcome.cells:
+                cell.slices.clear()  # They were taken only to probe the calls.
             record = {
                 "machine": label,
                 "description": description,
