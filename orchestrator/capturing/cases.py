@@ -49,6 +49,8 @@ class Cases:
         case: dict[str, Any] = {"name": name, "op": spelling.op, "calls": group.calls}
         if dtype != self._dtype:
             case["dtypes"] = [dtype]
+        if spelling.makes_out:
+            case["allocate"] = True
         if spelling.body:
             function = _unused(operator, [*self._functions.values(), "float", "complex"])
             function = self._functions.setdefault((spelling.parameters, spelling.body), function)

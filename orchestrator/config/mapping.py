@@ -83,8 +83,8 @@ def _holders(value: Any, spaces: list[dict[str, Any]]) -> Iterable[tuple[dict[st
 
 def _importable(members: dict[str, Any]) -> str:
     """A module's name if importing that finds it, or else its file."""
-    name, file = str(members.get("__name__")), members.get("__file__")
-    if name == "__main__" or not file or not os.path.isfile(file):
+    name, file = str(members.get("__name__")), str(members.get("__file__") or "")
+    if name == "__main__" or not os.path.isfile(file):
         raise Invalid(f"a worker cannot import {name}; put it in a .py file, and import that")
     top = name.partition(".")[0]
     found = next(filter(None, (finder.find_spec(top, None) for finder in sys.meta_path)), None)

@@ -44,6 +44,8 @@ class Spelling:
     parameters: tuple[str, ...] = ()
     body: str = ""
     """With `parameters`, a region's function."""
+    makes_out: bool = False
+    """Whether the `out` that it describes was new memory."""
 
     @property
     def views(self) -> Iterator[View]:

@@ -94,9 +94,9 @@ def _as_op(operator: Operator, result: Any) -> Spelling | None:
     if call is None or call.op.name not in OPS:
         return None
     op, arguments = call.op, dict(call.arguments)
-    # A case's operands each have a storage of their own, and its indices are for the leading axes.
+    # A case's operands each have a storage of their own.
     places = [(storage_of(t), t.storage_offset()) for t in call.tensors]
-    if len(set(places)) < len(places) or any(i is None for i in arguments.get("indices", ())):
+    if len(set(places)) < len(places):
         return None
     if op.name == "copy":
         arguments["input"] = arguments["input"].expand(result.shape)
@@ -111,7 +111,7 @@ def _as_op(operator: Operator, result: Any) -> Spelling | None:
         }
         if keys.get("dim") == []:
             del keys["dim"]
-        return Spelling(op.name, keys)
+        return Spelling(op.name, keys, makes_out="out" in keys and not operator.written)
     return None
 
 

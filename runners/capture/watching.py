@@ -1,14 +1,11 @@
 """The calls of a program that runs here."""
 
 import inspect
-import json
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, nullcontext, suppress
+from contextlib import ExitStack, nullcontext
 from functools import cache
-from pathlib import Path
 from statistics import median_low
-from tempfile import TemporaryDirectory
 from time import thread_time
 from typing import Any
 
@@ -19,15 +16,14 @@ from torch._ops import OpOverload
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from runners.capture.events import nest
 from runners.capture.findings import SETUP, Findings, Group, LeftOut, Spelling
 from runners.capture.functions import try_on_cpu
+from runners.capture.gpu_times import kernel_times, marked
 from runners.capture.makers import Makers
 from runners.capture.spelling import group_of, is_composite, is_free, is_plain, screen
 from runners.kernels.calls import Operator
 from runners.kernels.storage import storage_of
 
-_RANGE = "stridebench call "
 _LAZY_VIEWS = (DispatchKey.Conjugate, DispatchKey.Negative, DispatchKey.ZeroTensor)
 """A mode turns these off, and an operator that conjugates inside, like `pinv`, is then wrong."""
 _is_composite = cache(is_composite)
@@ -35,14 +31,14 @@ _is_composite = cache(is_composite)
 
 def watch(program: Callable[[], Any]) -> tuple[Any, Findings]:
     """Runs `program` once. Returns its result, and the calls that it made."""
-    # A GPU's calls return before their work is done, so the profiler has to time them.
-    profiled = torch.cuda.is_available() and not torch.autograd._profiler_enabled()
+    profiled = torch.cuda.is_available() and not torch._C._autograd._profiler_enabled()
     watcher = _Watcher(Makers(inspect.currentframe()), profiled)
-    with (
-        _kernel_times() if profiled else nullcontext({}) as on_gpu,
-        torch.compiler.set_stance("force_eager"),
-        watcher,
-    ):
+    on_gpu: dict[int, list[float]] = defaultdict(list)
+    with ExitStack() as stack:
+        if profiled:
+            stack.enter_context(kernel_times(on_gpu))
+        stack.enter_context(torch.compiler.set_stance("force_eager"))
+        stack.enter_context(watcher)
         result = program()
     groups = [group for group in watcher.groups.values() if group.outcome != SETUP]
     device = "cuda" if any(group.device == "cuda" for group in groups) else "cpu"
@@ -75,7 +71,9 @@ class _Watcher(TorchDispatchMode):
         with ExitStack() as guards:
             for key in _LAZY_VIEWS:
                 guards.enter_context(torch._C._SetExcludeDispatchKeyGuard(key, False))
-            if not isinstance(func, OpOverload):
+            # Reading an index while a CUDA graph is being recorded would spoil the graph.
+            in_graph = torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing()
+            if in_graph or not isinstance(func, OpOverload):
                 return func(*args, **(kwargs or {}))
             return self._call(func, args, kwargs or {})
 
@@ -91,9 +89,7 @@ class _Watcher(TorchDispatchMode):
             return func(*args, **kwargs)
         key = (func, maker is None, *operator.arguments, *_traits(leaves))
         number = self.numbers.setdefault(key, len(self.numbers))
-        with (
-            torch.profiler.record_function(f"{_RANGE}{number}") if self._profiled else nullcontext()
-        ):
+        with marked(number) if self._profiled else nullcontext():
             start = thread_time()  # which other programs do not stretch
             result = func(*args, **kwargs)
             self.host_times[number].append((thread_time() - start) * 1e6)
@@ -111,7 +107,7 @@ def _traits(leaves: list[Any]) -> Iterator[Hashable]:
             place = places.setdefault((storage_of(leaf), leaf.storage_offset()), len(places))
             yield leaf.shape, leaf.stride(), leaf.dtype, leaf.device.type, place
         else:
-            yield type(leaf) if isinstance(leaf, Tensor | torch.Generator) else repr(leaf)
+            yield repr(type(leaf) if isinstance(leaf, Tensor | torch.Generator) else leaf)
 
 
 def _described(operator: Operator, result: Any, tensors: list[Tensor], building: bool) -> Group:
@@ -130,23 +126,3 @@ def _described(operator: Operator, result: Any, tensors: list[Tensor], building:
         group = Group(operator.name, str(reason))
     group.device = device
     return group
-
-
-@contextmanager
-def _kernel_times() -> Iterator[dict[int, list[float]]]:
-    """Once it ends, holds the GPU's time for each call, by the number of its group."""
-    times: dict[int, list[float]] = defaultdict(list)
-    profile = torch.autograd.profiler.profile(use_device="cuda", use_kineto=True)
-    profile.__enter__()
-    try:
-        yield times
-    finally:
-        # A program with a profiler of its own ends this one. Its calls are then ranked by bytes.
-        with suppress(RuntimeError), TemporaryDirectory() as folder:
-            profile.__exit__(None, None, None)
-            profile.export_chrome_trace(f"{folder}/trace.json")
-            trace = json.loads(Path(folder, "trace.json").read_bytes())
-            for root in nest(trace["traceEvents"]):
-                for event in root.walk():
-                    if event.name.startswith(_RANGE):
-                        times[int(event.name.removeprefix(_RANGE))].append(event.kernel_time)

@@ -2,6 +2,7 @@
 
 import random
 import sys
+from collections import defaultdict
 from pathlib import Path
 
 import numpy as np
@@ -16,6 +17,7 @@ from orchestrator.capturing.choosing import FEWEST, TAIL, choose
 from orchestrator.capturing.operands import operand
 from orchestrator.config import load_suite
 from runners.capture.findings import Group, Spelling
+from runners.capture.gpu_times import kernel_times, marked
 from runners.capture.views import view_of
 
 DEVICES = [
@@ -126,6 +128,17 @@ def test_unusual_calls_run_as_they_would_and_are_left_out_with_a_reason(capsys):
     said = capsys.readouterr().out
     for reason in ("depends on values", "sparse", "torch.int16", "on meta", "over 16 tensors"):
         assert reason in said
+
+
+@pytest.mark.filterwarnings("ignore:CUDA is not available")
+def test_the_profiler_that_times_a_gpu_gives_way_to_the_programs_own():
+    times = defaultdict(list)
+    with kernel_times(times), marked(3):
+        torch.ones(2)
+    assert list(times) == [3]
+    with kernel_times(times), torch.autograd.profiler.profile(use_kineto=True) as own, marked(4):
+        torch.ones(2)
+    assert list(times) == [3] and "aten::ones" in {event.name for event in own.function_events}
 
 
 def test_every_kind_of_case_passes_the_check(captured, capsys):
