@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from orchestrator.report.cells import panels
+from orchestrator.report.cells import IS_PEER, panels
 
 BEST = "the best for each case"
 
@@ -92,8 +92,8 @@ def _program(title: str, cells: pl.DataFrame) -> Program:
     costs, uncounted = [], []
     for case in cells.partition_by("case"):
         calls = next(iter(case["calls"].drop_nulls()), 1)
-        # A time that is too good to believe has no speed-up.
-        timed = case.filter(pl.col("speedup") > 0, pl.col("median_ms") > 0, status="ok")
+        # A peer's time that is too good to believe has no speed-up.
+        timed = case.filter(~IS_PEER | (pl.col("speedup") > 0), pl.col("median_ms") > 0)
         times = {name: calls * ms for name, ms in timed.select("backend", "median_ms").rows()}
         limit = next((calls * ms for ms in timed["limit_ms"].drop_nulls()), None)
         if baseline in times:

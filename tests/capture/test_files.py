@@ -39,6 +39,7 @@ def profiled(path, **options):
     with torch.autograd.profiler.profile(use_kineto=True, **options) as profile:
         program(*arguments)
     profile.export_chrome_trace(path)
+    arguments[0].grad = None
     return arguments
 
 
