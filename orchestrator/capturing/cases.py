@@ -2,7 +2,6 @@
 
 import io
 import re
-from collections import Counter
 from collections.abc import Callable, Container
 from itertools import count
 from typing import Any
@@ -11,6 +10,11 @@ import numpy as np
 
 from orchestrator.capturing.operands import operand
 from runners.capture.findings import Group, Spelling, View
+
+MAPPED_BYTES = 32 << 20
+"""glibc maps a block this large afresh each time, so the program always pays its page faults.
+Whether a smaller one faults depends on the heap's history: with `allocate`, one of Llama's
+products took 18 ms and the next, of nearly its size, 0.5."""
 
 LONGEST_MAKER = 60
 REGIONS_HEAD = '"""Captured calls that are not one of stridebench\'s ops."""\n\nimport torch\n'
@@ -28,14 +32,11 @@ def dtype_of(group: Group) -> str:
     return max(views, key=lambda v: (v.layout.dtype != "bool", v.layout.numel)).layout.dtype
 
 
-def commonest_dtype(groups: list[Group]) -> str:
-    return Counter(map(dtype_of, groups)).most_common(1)[0][0]
-
-
 class Cases:
-    def __init__(self, regions: str, indices: str, dtype: str) -> None:
+    def __init__(self, regions: str, indices: str, dtype: str, device: str) -> None:
         """`regions` and `indices` name a file and a folder beside the config."""
         self._regions, self._indices, self._dtype = regions, indices, dtype
+        self._device = device
         self._names: set[str] = set()
         self._functions: dict[tuple[tuple[str, ...], str], str] = {}
         self._arrays: dict[bytes, str] = {}
@@ -49,8 +50,11 @@ class Cases:
         case: dict[str, Any] = {"name": name, "op": spelling.op, "calls": group.calls}
         if dtype != self._dtype:
             case["dtypes"] = [dtype]
-        if spelling.makes_out:
+        arguments = dict(spelling.arguments)
+        if self._device == "cpu" and spelling.new_bytes >= MAPPED_BYTES:
             case["allocate"] = True
+            if spelling.op != "copy":
+                arguments.pop("out", None)
         if spelling.body:
             function = _unused(operator, [*self._functions.values(), "float", "complex"])
             function = self._functions.setdefault((spelling.parameters, spelling.body), function)
@@ -59,7 +63,7 @@ class Cases:
         def operand_of(view: View) -> Any:
             return operand(view, dtype, None if view.values is None else self._saved(view, name))
 
-        return case | {key: _keys(value, operand_of) for key, value in spelling.arguments.items()}
+        return case | {key: _keys(value, operand_of) for key, value in arguments.items()}
 
     def _saved(self, view: View, name: str) -> str:
         """Equal indices share a file."""

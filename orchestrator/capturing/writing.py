@@ -11,8 +11,9 @@ from typing import Any
 
 import yaml
 
-from orchestrator.capturing.cases import Cases, commonest_dtype, word
+from orchestrator.capturing.cases import Cases, word
 from orchestrator.capturing.choosing import choose
+from orchestrator.capturing.settings import settings_for
 from orchestrator.capturing.summary import coverage, memory_bound_time, percent
 from orchestrator.config import ConfigError, load_suite
 from orchestrator.machine import Machine
@@ -52,10 +53,10 @@ class Destination:
         if not groups:
             opening = f"{source} makes no call that can be a case, so nothing was written."
             raise CaptureError("\n".join([opening, *map(_one_line, lines[2:])]))
-        dtype = commonest_dtype(groups)
-        cases, whole = Cases(self._regions, self._indices, dtype), memory_bound_time(findings)
+        settings, remarks = settings_for(findings, groups, Machine.here())
+        cases = Cases(self._regions, self._indices, *settings["dtypes"], *settings["devices"])
+        whole = memory_bound_time(findings)
         entries = [_entry(cases.add(group), group, whole) for group in groups]
-        settings, remarks = _settings(findings, dtype)
         lines = list(map(_one_line, [*lines, *self._on_values(groups), *findings.notes, *remarks]))
         head = [f"# {line}" for line in (_one_line(f"Captured from {source}."), *lines)]
         head += [f"{key}: {_flow(value)}" for key, value in settings.items()]
@@ -83,25 +84,9 @@ class Destination:
         ]
 
 
-def _settings(findings: Findings, dtype: str) -> tuple[dict[str, Any], list[str]]:
-    """Those under which the calls take as long as they did in the program, and remarks on them."""
-    machine = Machine.here()
-    common = {"dtypes": [dtype], "allocate": True}
-    if findings.device != "cpu" and machine.gpu:
-        return {"backends": ["torch", "triton"], "devices": ["cuda"], **common}, []
-    threads = findings.threads or machine.topology.usable
-    settings = {
-        "backends": ["torch", "rust"],
-        "devices": ["cpu"],
-        "threads": [threads if threads < machine.topology.usable else "max"],
-    }
-    remark = "This machine has no GPU. On one, add: --devices cuda --backends torch,triton"
-    return settings | common, [remark] * (findings.device == "cuda")
-
-
 def _refusal(group: Group) -> str | None:
     """Why the config's own rules refuse a group's case, if they do."""
-    cases = Cases("regions.py", "indices", "")
+    cases = Cases("regions.py", "indices", "", "cpu")
     text = _flow({"cases": [cases.add(group)]})
     with TemporaryDirectory() as folder:
         _create(Path(folder), cases.files() | {"case.yaml": text.encode()})

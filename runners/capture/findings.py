@@ -44,8 +44,8 @@ class Spelling:
     parameters: tuple[str, ...] = ()
     body: str = ""
     """With `parameters`, a region's function."""
-    makes_out: bool = False
-    """Whether the `out` that it describes was new memory."""
+    new_bytes: int = 0
+    """The size of the largest tensor that the call makes."""
 
     @property
     def views(self) -> Iterator[View]:

@@ -95,11 +95,12 @@ def _source(
 
 def _operand(operator: Operator, name: str, position: int, tensor: Tensor) -> View:
     if tensor.is_floating_point() or tensor.is_complex() or is_mask(tensor):
-        return view_of(tensor)
+        return view_of(tensor, name == "indices")
     if name in _INDICES:
         return view_of(tensor, True, _extent(operator, name, position) if tensor.is_meta else None)
     # Random integers would do harm where they stand for sizes or places.
-    if torch.Tag.pointwise in operator.overload.tags or name == "tensors":
+    is_public_and_alone = not operator.name.startswith("_") and len(operator.read) == 1
+    if torch.Tag.pointwise in operator.overload.tags or name == "tensors" or is_public_and_alone:
         return view_of(tensor)
     raise LeftOut("their work depends on values, which are not saved")
 

@@ -2,6 +2,7 @@
 
 import re
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -52,8 +53,10 @@ def screen(operator: Operator) -> None:
         raise LeftOut("on tensors that are sparse, nested or of a subclass")
     if Tag.nondeterministic_seeded in tags:
         raise LeftOut("random, so they cannot be checked")
-    if "indices" in operator.arguments:  # Indexing has the tag below, but needs it only for masks.
-        shaped_by_data = any(map(is_mask, tensors_in(operator.arguments["indices"])))
+    if "indices" in operator.arguments:  # Indexing has the tag below, but its masks are saved.
+        shaped_by_data = any(
+            is_mask(t) and t.is_meta for t in tensors_in(operator.arguments["indices"])
+        )
     else:
         shaped_by_data = Tag.dynamic_output_shape in tags or Tag.data_dependent_output in tags
     if shaped_by_data:
@@ -75,6 +78,8 @@ def group_of(operator: Operator, result: Any) -> Group:
     if len({tensor.device for tensor in (*operator.read, *targets) if tensor.ndim}) > 1:
         raise LeftOut("copies between devices")
     spelling = _as_op(operator, result) or as_region(operator)
+    if not operator.written:
+        spelling = replace(spelling, new_bytes=max(target.nbytes for target in targets))
     moved = [view_of(tensor) for tensor in (*operator.read, *targets)]
     sizes = [stored_bytes(view.layout) for view in moved]
     if spelling.op in OPS and OPS[spelling.op].picks:  # Most of a table is never touched.
@@ -102,7 +107,7 @@ def _as_op(operator: Operator, result: Any) -> Spelling | None:
         arguments["input"] = arguments["input"].expand(result.shape)
     with suppress(OperandError):
         Call(op, arguments).lower()
-        if not operator.written and not (op.name == "copy" and _changes_form(call, result)):
+        if not operator.written and not _needs_describing(call, result):
             arguments.pop("out", None)
         keys = {
             name: _plain(value, op.roles[name] in ("index", "indices", "offsets"))
@@ -111,13 +116,14 @@ def _as_op(operator: Operator, result: Any) -> Spelling | None:
         }
         if keys.get("dim") == []:
             del keys["dim"]
-        return Spelling(op.name, keys, makes_out="out" in keys and not operator.written)
+        return Spelling(op.name, keys)
     return None
 
 
-def _changes_form(call: Call, result: Tensor) -> bool:
-    """Whether a copy's result needs describing."""
-    return result.dtype != call.arguments["input"].dtype or not result.is_contiguous()
+def _needs_describing(call: Call, result: Any) -> bool:
+    """Whether a new result differs from the `out` that a case has by default."""
+    casts = call.op.name == "copy" and result.dtype != call.arguments["input"].dtype
+    return casts or not call.arguments["out"].is_contiguous()
 
 
 def _plain(value: Any, is_index: bool) -> Any:

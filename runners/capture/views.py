@@ -17,7 +17,7 @@ def is_mask(tensor: Tensor) -> bool:
 def view_of(tensor: Tensor, is_index: bool = False, high: int | None = None) -> View:
     """The one place where values are kept, and only those of an index."""
     try:
-        dtype = dtype_name(tensor, "tensor", is_index)
+        dtype = dtype_name(tensor, "tensor", is_index=False)
     except OperandError:
         raise LeftOut(f"in {tensor.dtype}, which a config lacks") from None
     shape = tuple(tensor.shape)

@@ -117,7 +117,7 @@ def test_unusual_calls_run_as_they_would_and_are_left_out_with_a_reason(capsys):
         x = z.real * 2
         return (
             torch.linalg.pinv(z),
-            x[x > 0],
+            x.nonzero(),
             (x.to_sparse() * 2).to_dense(),
             x.to(torch.int16) + 1,
             torch.empty(3, device="meta").exp().shape,
@@ -150,6 +150,8 @@ def test_every_kind_of_case_passes_the_check(captured, capsys):
         mixed = torch.cat([rows * rows, rows.roll(1, 0)], 1).t().contiguous()
         F.cross_entropy(mixed.t().to(torch.float64), edges[1] % 16).backward()
         x.masked_fill(x > 0, -float("inf")).relu_()[:4].copy_(x[0])
+        x[x[:, 1] > -9.0].t() + 1
+        edges[:, edges[0] != edges[1]].repeat(2, 1)
         F.embedding_bag(edges[0], x, torch.tensor([0, 7, 200]), mode="mean")[:, edges[0] % 8]
 
     assert {"region", "copy", "embedding", "embedding_bag"} < {
@@ -159,6 +161,18 @@ def test_every_kind_of_case_passes_the_check(captured, capsys):
     results = orchestrator.check("model.yaml", backends="torch", threads=1).results
     assert results.filter(results["status"] != "ok").select("benchmark", "detail").rows() == []
     assert results["calls"].min() >= 1 and results["median_ms"].is_null().all()
+
+
+def test_only_a_result_that_always_gets_new_pages_is_allocated(orchestrate, cases):
+    Path("ops.txt").write_text(
+        "Operator: aten.neg.default\n"
+        "cnt: 1, ((T([4096, 2048], f32, stride=(1, 4096)),), {})\n"
+        "cnt: 1, ((T([4096, 2047], f32, stride=(1, 4096)),), {})\n"
+    )
+    assert orchestrate("capture", "ops.txt")[0] == 0
+    if (suite := load_suite("model.yaml")).devices == ("cpu",):
+        assert [case.allocate for case in suite.cases] == [True, False] and suite.cache == "cold"
+    assert cases()["neg_2"]["out"] == {"shape": [2047, 4096], "permute": [1, 0]}
 
 
 def group(rows, time, maker="Expert"):
