@@ -35,13 +35,16 @@ def run(
     keyword: str | None = None,
     runs: int | None = None,
     warmups: int | None = None,
+    baseline: str | None = None,
     resume: bool = False,
 ) -> "Run":
     """Measures a config, writes its directory and returns the run, as `orchestrate` does."""
     from orchestrator.running import run_suite
 
     options = {"threads": threads, "dtypes": dtypes, "backends": backends, "devices": devices}
-    suite, words = _suite(config, **options, keyword=keyword, runs=runs, warmups=warmups)
+    suite, words = _suite(
+        config, **options, keyword=keyword, runs=runs, warmups=warmups, baseline=baseline
+    )
     directory = None if output is None else Path(output)
     return run_suite(suite, ["orchestrate", *words], directory, resume)
 

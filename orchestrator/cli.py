@@ -48,6 +48,9 @@ Runs = Annotated[
     int | None, Option(metavar="N", help="Exactly N rounds, however wide the interval.")
 ]
 Warmups = Annotated[int | None, Option(metavar="N", help="Untimed calls before the first round.")]
+Baseline = Annotated[
+    str | None, Option(metavar="NAME", help="The backend that speed-ups refer to.")
+]
 Output = Annotated[Path | None, Option("--output", "-o", metavar="DIR", help="Where to write.")]
 
 
@@ -81,6 +84,11 @@ def run(
     keyword: Keyword = None,
     runs: Runs = None,
     warmups: Warmups = None,
+    baseline: Baseline = None,
+    against: Annotated[
+        str | None,
+        Option(metavar="REV", help="Also time your code as of a git revision; exit 1 if slower."),
+    ] = None,
     resume: Annotated[bool, Option("--resume", help="Measure only what is missing.")] = False,
     slurm: Annotated[
         str | None, Option(metavar="SPEC", help="Shard the cases over Slurm jobs.")
@@ -88,6 +96,10 @@ def run(
 ) -> None:
     """Check and time every cell, and write the report."""
     suite = _suite(context)
+    if against is not None:
+        if slurm is not None:
+            raise typer.BadParameter("--against times both sides on this machine; drop --slurm")
+        raise typer.Exit(_gate(suite, against, ["orchestrate", *context.obj], output, resume))
 
     from orchestrator.config import ConfigError
     from orchestrator.report.terminal import print_summary
@@ -107,6 +119,50 @@ def run(
         echo(f"Cases are missing. To go on, add: --output {result.directory} --resume", err=True)
     echo(f"Report: {result.directory}/report.html")
     raise typer.Exit(status)
+
+
+def _gate(
+    suite: "Suite", revision: str, command: list[str], output: Path | None, resume: bool
+) -> int:
+    from orchestrator.compare.against import against
+    from orchestrator.measuring.workers import nursery_for
+    from orchestrator.report.terminal import print_summary
+    from orchestrator.results import RunError
+
+    with _refusing(RunError), nursery_for(suite) as nursery:
+        comparison = against(suite, revision, nursery, command, output, resume)
+        assert comparison.run.directory is not None
+        page = comparison.write_report(comparison.run.directory)
+    print_summary(comparison.run)
+    comparison.print()
+    echo(f"Report: {page}\nFor a pull request: {page.with_name('against.md')}")
+    return FAILURE if comparison.failed else 0
+
+
+@app.command()
+def history(
+    context: typer.Context,
+    config: Config,
+    span: Annotated[str, Argument(metavar="A..B", help="A range of git commits.")],
+    output: Output = None,
+    threads: Threads = None,
+    dtypes: Dtypes = None,
+    backends: Backends = None,
+    devices: Devices = None,
+    keyword: Keyword = None,
+    runs: Runs = None,
+    warmups: Warmups = None,
+) -> None:
+    """Chart each case over a range of commits, and name the commit of each step."""
+    suite = _suite(context)
+
+    from orchestrator.history import trace
+    from orchestrator.results import RunError
+
+    with _refusing(RunError):
+        found, page = trace(suite, span, output)
+    found.print()
+    echo(f"Report: {page}")
 
 
 @app.command()
@@ -153,22 +209,30 @@ def check(
 def report(
     runs: Annotated[list[Path], Argument(metavar="RUN...", help="Run directories or CSV files.")],
     output: Output = None,
+    baseline: Baseline = None,
 ) -> None:
     """Merge runs or CSV files into one report."""
+    from orchestrator.compare.against import RECORD, recorded
     from orchestrator.report import write_report
     from orchestrator.report.terminal import print_summary
     from orchestrator.results import RunError, load, merge, save
+    from orchestrator.results.baseline import rebased
     from orchestrator.running.directories import new_directory, refuse_overwrite
 
     with _refusing(RunError):
+        result = merge([load(path) for path in runs])
+        if baseline is not None:
+            result = rebased(result, baseline)
         if len(runs) == 1 and runs[0].is_dir() and output in (None, runs[0]):
-            result, output = load(runs[0]), runs[0]
+            output = runs[0]
         else:
-            result = merge([load(path) for path in runs])
             output = output or new_directory("merged")
             refuse_overwrite(output)
             save(result, output)
-        path = write_report(result, output)
+        if (output / RECORD).exists():
+            path = recorded(result, output / RECORD).write_report(output)
+        else:
+            path = write_report(result, output)
     print_summary(result)
     echo(f"Report: {path}")
 

@@ -13,10 +13,10 @@ from orchestrator.results import RunError
 
 def built(suite: Suite) -> Suite:
     """The suite with each backend ready to load. One that is optional may be skipped instead."""
-    return replace(suite, backends=tuple(map(_built, suite.backends)))
+    return replace(suite, backends=tuple(map(built_backend, suite.backends)))
 
 
-def _built(backend: Backend) -> Backend:
+def built_backend(backend: Backend) -> Backend:
     try:
         if backend.build or backend.use.endswith(".rs"):
             print(f"building {backend.name}", file=sys.stderr)

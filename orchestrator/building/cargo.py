@@ -1,6 +1,5 @@
 """Builds a Rust file into a shared library, with a generated wrapper, in the user's cache."""
 
-import fcntl
 import hashlib
 import json
 import os
@@ -13,6 +12,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from orchestrator.building import signatures
+from orchestrator.building.cache import cache_folder, exclusively
 from orchestrator.building.workspace import workspace_around
 from orchestrator.config.suite import Backend
 from orchestrator.machine import Machine
@@ -36,9 +36,7 @@ def build(backend: Backend) -> tuple[str, dict[str, str]]:
     if shutil.which("cargo") is None:
         raise BuildError("cargo is not on the PATH; install Rust with rustup")
     project = _Project(backend)
-    project.folder.mkdir(parents=True, exist_ok=True)
-    with (project.folder / "lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
+    with exclusively(project.folder):
         return project.library(), project.versions()
 
 
@@ -56,7 +54,7 @@ class _Project:
         flags = _digest(backend.rustflags, backend.env, Machine.here().cpu)
         settings = backend.use, backend.dependencies, backend.features, self._workspace
         self._id = _digest(flags, settings, str(VIEWS), file_digest(signatures.__file__))
-        cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "stridebench")
+        cache = cache_folder()
         self.folder = cache / self._id
         # Projects with the same flags share their compiled dependencies.
         self._environment = os.environ | backend.env | {"CARGO_TARGET_DIR": str(cache / flags)}

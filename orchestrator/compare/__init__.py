@@ -1,5 +1,6 @@
-"""The regression gate: has any backend lost ground between two runs?"""
+"""The regression gate: has any backend got slower, against a revision or a saved run?"""
 
-from orchestrator.compare.comparison import Comparison, compare
+from orchestrator.compare.comparison import Comparison
+from orchestrator.compare.saved import compare
 
 __all__ = ["Comparison", "compare"]

@@ -1,51 +1,68 @@
-"""The outcome of comparing two runs, for the terminal, a pull request or the HTML page."""
+"""The gate's outcome, for the terminal, a pull request or the HTML page."""
 
-import math
-import re
 from collections import Counter, defaultdict
 from dataclasses import dataclass
 from pathlib import Path
-from statistics import fmean, median
+from statistics import geometric_mean
+from typing import NamedTuple
 
 import polars as pl
 
-from orchestrator.compare import differences
-from orchestrator.compare.judging import Judgement, Verdict, judge
-from orchestrator.compare.pairing import Z_95, CellKey, changes, rows_by_cell
+from orchestrator.measuring.side_by_side import CellKey
+from orchestrator.measuring.verdicts import Estimate
 from orchestrator.report import write_report
 from orchestrator.report.cells import labelled, place
 from orchestrator.report.contrast import Contrast, Table
+from orchestrator.report.markdown import markdown
 from orchestrator.report.terminal import print_line, print_table
-from orchestrator.report.units import counted, ratio
-from orchestrator.results import Run, RunError, merge
+from orchestrator.report.units import counted, significant, time_change
+from orchestrator.results import Run, RunError
 from orchestrator.results.schema import CELL, RESULTS
 
-# Rows of a table, chosen so that all the tables fit the 65,536 characters of a GitHub comment.
-MOST_FAILURES = 100
-MOST_OTHERS = 10
-MOST_CAUSE_CHARACTERS = 200
 PLACE = ("case", "dtype", "where", "backend")
+# Rows of a table, chosen so that all the tables fit the 65,536 characters of a GitHub comment.
+MOST_ROWS = {"slower": 100, "inconclusive": 10, "faster": 10}
+
+
+class Change(NamedTuple):
+    cell: CellKey
+    old_ms: float
+    new_ms: float
+    speedup: Estimate
+    """Of new over old."""
+
+
+class Judgement(NamedTuple):
+    change: Change
+    verdict: str
 
 
 @dataclass(frozen=True)
 class Comparison:
-    old: Run
-    new: Run
+    run: Run
+    """What the page shows below the verdicts."""
+    title: str
     threshold: float
     judgements: list[Judgement]
     broken: dict[CellKey, str]
     """The cells that were `ok` and no longer are, with what they are now."""
     notes: list[str]
 
+    def __post_init__(self) -> None:
+        if not self.judgements and not self.broken:
+            problem = "nothing to compare. The two sides need a timed cell in common."
+            raise RunError("\n".join([problem, *self.notes]))
+
     @property
     def regressions(self) -> list[Judgement]:
-        return [each for each in self.judgements if each.verdict == "regression"]
+        return [each for each in self.judgements if each.verdict == "slower"]
 
     @property
     def failed(self) -> bool:
         return bool(self.regressions or self.broken)
 
     def print(self) -> None:
+        print_line(f"\n{self.title}", "bold")
         for table in self._tables():
             print_table(table)
         print_line("")
@@ -54,130 +71,63 @@ class Comparison:
         print_line(self._summary(), "bold red" if self.failed else "bold green")
 
     def markdown(self) -> str:
-        blocks = [f"**{_escaped(self._summary())}**"]
-        blocks += [f"> {_escaped(note)}" for note in self.notes]
-        for table in self._tables():
-            lines = (table.header, ("---",) * len(table.header), *table.rows)
-            blocks.append(f"#### {table.title}")
-            blocks.append("\n".join(f"| {' | '.join(map(_escaped, line))} |" for line in lines))
-        return "\n\n".join(blocks) + "\n"
+        return markdown(self.title, self._summary(), self.notes, self._tables())
 
     def write_report(self, directory: str | Path) -> Path:
-        if Path(directory, "run.json").exists():
+        if Path(directory, "run.json").exists() and Path(directory) != self.run.directory:
             raise RunError(f"{directory} holds a run and its report. Choose another --output.")
+        schema = {c: RESULTS[c] for c in (*CELL, "speedup", "speedup_low", "speedup_high")}
+        rows = [(*change.cell, *change.speedup) for change, _ in self.judgements]
+        points = labelled(Run(pl.DataFrame(rows, schema, orient="row"), pl.DataFrame(), {}))
+        caption = "New speed over old, so left of the line is a loss. A bar is its interval."
         contrast = Contrast(
-            title="Old against new",
-            summary=self._summary(),
-            notes=self.notes,
-            tables=self._tables(),
-            points=self._points(),
-            caption="Each backend's speed over its baseline's: new over old, so left is a loss. "
-            "A bar is a 95% interval, noise between runs included; the gate asks for more.",
-            failed=self.failed,
+            self.title, self._summary(), self.notes, self._tables(), points, caption, self.failed
         )
-        return write_report(merge([self.old, self.new], ["old", "new"]), directory, contrast)
+        return write_report(self.run, directory, contrast)
 
     def _summary(self) -> str:
-        found = [f"{counted(len(self.broken), 'cell')} no longer ok"] if self.broken else []
-        count = (
-            counted(len(self.regressions), "regression") if self.regressions else "no regression"
+        broken = f"{counted(len(self.broken), 'cell')} no longer ok; " if self.broken else ""
+        count = len(self.regressions)
+        return (
+            f"{'Failed' if self.failed else 'Passed'}: {broken}"
+            f"{counted(count, 'regression') if count else 'no regression'} "
+            f"beyond {100 * self.threshold:g}% in {counted(len(self.judgements), 'cell')}."
         )
-        found.append(
-            f"{count} beyond {100 * self.threshold:g}% in {counted(len(self.judgements), 'cell')}"
-        )
-        return f"{'Failed' if self.failed else 'Passed'}: {'; '.join(found)}."
 
     def _tables(self) -> list[Table]:
-        by_size = sorted(self.judgements, key=lambda each: -abs(each.change.slowdown))
-
-        def moved(title: str, verdict: Verdict, most: int) -> Table:
-            header = (*PLACE, "old speed-up", "new", "time", "evidence")
-            rows = [_row(each) for each in by_size if each.verdict == verdict]
-            return _capped(Table(title, header, rows), most)
-
-        broken = [(*_place(cell), now) for cell, now in self.broken.items()]
-        tables = [
-            _capped(Table("No longer ok", (*PLACE, "now"), broken), MOST_FAILURES),
-            _overview(self.judgements),
-            moved("Regressions", "regression", MOST_FAILURES),
-            moved("Improvements", "improvement", MOST_OTHERS),
-            moved("Inconclusive", "inconclusive", MOST_OTHERS),
+        broken: list[tuple[str, ...]] = [
+            (*named(cell), now[:200]) for cell, now in self.broken.items()
         ]
+        tables = [_capped("No longer ok", (*PLACE, "now"), broken, MOST_ROWS["slower"])]
+        for verdict, most in MOST_ROWS.items():
+            changes = [each.change for each in self.judgements if each.verdict == verdict]
+            changes.sort(key=lambda each: each.speedup.value, reverse=verdict == "faster")
+            header = (*PLACE, "old ms", "new ms", "time", "interval")
+            tables.append(_capped(verdict.capitalize(), header, list(map(_row, changes)), most))
+        groups = defaultdict(list)
+        for each in self.judgements:
+            groups[named(each.change.cell)[2:]].append(each)
+        rows = [(*names, *_overall(group)) for names, group in groups.items()]
+        tables.append(Table("Overall", (*PLACE[2:], "time", "verdicts"), rows))
         return [table for table in tables if table.rows]
 
-    def _points(self) -> pl.DataFrame:
-        rows = [
-            (*j.change.cell, *(math.exp(z * j.error - j.change.slowdown) for z in (0, -Z_95, Z_95)))
-            for j in self.judgements
-        ]
-        schema = {c: RESULTS[c] for c in (*CELL, "speedup", "speedup_low", "speedup_high")}
-        return labelled(Run(pl.DataFrame(rows, schema, orient="row"), pl.DataFrame(), {}))
 
-
-def compare(old: Run, new: Run, threshold: float = 0.05) -> Comparison:
-    if not 0 <= threshold < math.inf:
-        raise RunError(f"the threshold is {threshold}. Give a fraction, such as 0.05 for 5%.")
-    before, after = rows_by_cell(old, "old"), rows_by_cell(new, "new")
-    broken = {}
-    for cell in (cell for cell, row in before.items() if row["status"] == "ok"):
-        if (row := after.get(cell)) and row["status"] != "ok":
-            now = ": ".join(filter(None, (row["status"], row["detail"])))
-            broken[cell] = now[:MOST_CAUSE_CHARACTERS]
-        elif row is None and not new.complete:
-            broken[cell] = "missing: the run was cut short"
-    found = changes(before, after)
-    notes = [
-        *differences.in_setup(old, new),
-        *differences.in_cells(before, after),
-        *differences.in_references(before, after, found, threshold),
-    ]
-    if not found and not broken:
-        advice = "The runs have no timed cell in common. Run the same config for both."
-        raise RunError("\n".join([f"nothing to compare. {advice}", *notes]))
-    return Comparison(old, new, threshold, judge(found, threshold), broken, notes)
-
-
-def _place(cell: CellKey) -> tuple[str, str, str, str]:
+def named(cell: CellKey) -> tuple[str, str, str, str]:
     return cell.benchmark, cell.dtype, place(cell.device, cell.threads), cell.backend
 
 
-def _time(slowdown: float) -> str:
-    return f"{math.expm1(slowdown):+.1%}"
+def _row(change: Change) -> tuple[str, ...]:
+    value, low, high = map(time_change, change.speedup)
+    times = map(significant, (change.old_ms, change.new_ms))
+    return *named(change.cell), *times, value, f"{high} to {low}"
 
 
-def _row(judgement: Judgement) -> tuple[str, ...]:
-    change = judgement.change
-    speeds = ratio(change.before), ratio(change.after)
-    return *_place(change.cell), *speeds, _time(change.slowdown), judgement.why
+def _overall(group: list[Judgement]) -> tuple[str, str]:
+    counts = Counter(each.verdict for each in group).most_common()
+    mean = geometric_mean(each.change.speedup.value for each in group)
+    return time_change(mean), ", ".join(f"{verdict} {count}" for verdict, count in counts)
 
 
-def _overview(judgements: list[Judgement]) -> Table:
-    groups = defaultdict(list)
-    for each in judgements:
-        groups[*_place(each.change.cell)[2:], each.change.reference].append(each)
-    rows = []
-    for names, group in groups.items():
-        verdicts = Counter(each.verdict for each in group)
-        rows.append(
-            (
-                *names,
-                _time(fmean(each.change.slowdown for each in group)),
-                f"{math.expm1(median(each.margin for each in group)):+.0%}",
-                ", ".join(f"{verdict} {count}" for verdict, count in verdicts.most_common()),
-            )
-        )
-    header = ("where", "backend", "against", "time", "a lone cell needs", "verdicts")
-    return Table("Overall", header, rows)
-
-
-def _capped(table: Table, most: int) -> Table:
-    if len(table.rows) <= most:
-        return table
-    rest = (f"and {len(table.rows) - most} more", *[""] * (len(table.header) - 1))
-    return Table(table.title, table.header, [*table.rows[:most], rest])
-
-
-def _escaped(text: str) -> str:
-    """Markdown that shows `text` on one line. An underscore within a word needs no escape."""
-    special = r"[\\`*\[\]<>|~$&@#]|(?<![^\W_])_|_(?![^\W_])"
-    return re.sub(special, r"\\\g<0>", re.sub(r"[\s\x00-\x1f]+", " ", text))
+def _capped(title: str, header: tuple[str, ...], rows: list[tuple[str, ...]], most: int) -> Table:
+    rest = [(f"and {len(rows) - most} more", *[""] * (len(header) - 1))] if rows[most:] else []
+    return Table(title, header, rows[:most] + rest)

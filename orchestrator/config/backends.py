@@ -2,11 +2,14 @@
 
 import os
 import shutil
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from orchestrator.config.files import File
+from orchestrator.config.files import File, read_all
 from orchestrator.config.model import BackendSpec
+from orchestrator.config.overrides import Options
 from orchestrator.config.paths import beside
 from orchestrator.config.problems import COMMAND_LINE, Invalid, Problems, unknown
 from orchestrator.config.suite import Backend
@@ -16,8 +19,8 @@ DEFAULT = [name for name in BUILT_IN if name != "torch-compile"]
 """Compiling takes seconds for each case, so that one has to be asked for."""
 
 
-def choose(file: File, names: list[str] | None, problems: Problems) -> tuple[list[Backend], str]:
-    """The backends to run and the baseline's name. `names` are those of `--backends`."""
+def choose(file: File, options: Options, problems: Problems) -> tuple[list[Backend], str]:
+    """The backends to run and the baseline's name."""
     listed = _listed(file, problems)
     baseline = file.spec.baseline
     if "backends" in file.refused:
@@ -26,14 +29,26 @@ def choose(file: File, names: list[str] | None, problems: Problems) -> tuple[lis
         problems.add(file.location.at("baseline"), unknown("backend", baseline, listed))
     known = {name: Backend(name, name) for name in BUILT_IN} | listed
     chosen = []
-    for position, name in enumerate(names or listed):
+    for position, name in enumerate(options.backends or listed):
         if name in known:
             chosen.append(known[name])
         else:
             problems.add(COMMAND_LINE.at("backends", position), unknown("backend", name, known))
-    preferred = baseline or next(iter(listed))
+    preferred = options.baseline or baseline or next(iter(listed))
     order = [backend.name for backend in chosen]
+    if options.baseline and order and preferred not in order:
+        problems.add(COMMAND_LINE.at("baseline"), unknown("backend of this run", preferred, order))
     return chosen, preferred if preferred in order or not order else order[0]
+
+
+def as_defined_in(copy: Path, config: Path, backend: Backend) -> Backend | None:
+    """The backend as `copy`, another revision of the config, has it. Paths start from `config`."""
+    for file in read_all(copy, Problems())[-1:]:
+        for spec in (spec for spec in file.spec.backends or () if spec.name == backend.name):
+            with suppress(Invalid):  # as an optional one, it may name files that have gone since
+                lenient = spec.model_copy(update={"optional": True})
+                return _resolved(lenient, replace(file, path=config))
+    return None
 
 
 def _listed(file: File, problems: Problems) -> dict[str, Backend]:

@@ -34,7 +34,7 @@ def load_suite(config: str | Path | Mapping[str, Any], overrides: Overrides | No
     if not files:
         raise problems.error()
     main = files[-1]
-    chosen, baseline = backends.choose(main, options.backends, problems)
+    chosen, baseline = backends.choose(main, options, problems)
     devices = options.devices or main.spec.devices
     threads: Any = tuple(options.threads or main.spec.threads)
     sweep = threads == ("sweep",)

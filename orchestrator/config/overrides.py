@@ -27,6 +27,7 @@ class Overrides:
     keyword: str | None = None
     runs: int | None = None
     warmups: int | None = None
+    baseline: str | None = None
 
 
 class Options(Spec):
@@ -37,6 +38,7 @@ class Options(Spec):
     keyword: str | None = None
     runs: Positive | None = None
     warmups: Natural | None = None
+    baseline: Text | None = None
 
     def selects(self, name: str) -> bool:
         """`-k` is a glob, but a name that holds `[` or `*` still matches itself."""

@@ -27,6 +27,8 @@ class Backend:
     library: str | None = None
     versions: dict[str, str] = field(default_factory=dict)
     skipped: str | None = None
+    moved: dict[str, str] = field(default_factory=dict)
+    """Folders whose modules it imports from a copy, as of another revision."""
 
     @property
     def loads(self) -> str:

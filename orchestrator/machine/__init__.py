@@ -12,6 +12,11 @@ from orchestrator.machine.topology import Topology, read_topology
 from runners.worker import linux
 
 
+def hardware(description: dict[str, Any]) -> dict[str, Any]:
+    """What tells machines apart. An update of Linux changes `kernel`, and `memory` a little."""
+    return {key: description.get(key) for key in ("cpu", "cores", "usable", "caches", "gpu")}
+
+
 @dataclass(frozen=True)
 class Machine:
     cpu: str
@@ -38,7 +43,6 @@ class Machine:
     @property
     def label(self) -> str:
         """The same for machines that are alike, and free of host names since runs get published."""
-        traits = self.describe()
-        alike = repr([traits[key] for key in ("cpu", "cores", "usable", "caches", "kernel", "gpu")])
+        alike = repr(hardware(self.describe()))
         parts = [self.cpu, f"{self.topology.usable} CPUs", *([self.gpu.name] if self.gpu else [])]
         return f"{', '.join(parts)} ({hashlib.sha256(alike.encode()).hexdigest()[:4]})"

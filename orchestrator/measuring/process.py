@@ -12,8 +12,10 @@ from typing import Any
 
 import psutil
 
+from orchestrator.config.suite import Backend
 from orchestrator.measuring.awake import clock
 from orchestrator.measuring.environment import python
+from orchestrator.measuring.nursery import Forked, Nursery, fork
 from orchestrator.planning import size_text
 from runners.worker import linux
 from runners.worker.protocol import CellFailure, Job, Reply, Request, decode, encode
@@ -31,23 +33,34 @@ class WorkerProcess:
     """Every request returns its reply or raises `CellFailure`. After a fault, `alive` is false."""
 
     def __init__(
-        self, job: Job, environment: Mapping[str, str], arena: int, program: str | None = None
+        self,
+        job: Job,
+        environment: Mapping[str, str],
+        arena: int,
+        backend: Backend,
+        nursery: Nursery | None = None,
     ) -> None:
         self.memory_limit: float = inf
         self._channel, theirs = Pipe()
         # What a backend prints reaches neither the terminal nor the channel.
         self._output = linux.memory_file("output", append=True)
         descriptors = (theirs.fileno(), arena)
+        program = backend.python
+        self._process: Forked | subprocess.Popen[bytes]
         with theirs, linux.fixed_addresses():
-            self._process = subprocess.Popen(
-                python("-P", "runners.worker", *descriptors, os.getpid(), program=program),
-                env=environment,
-                stdin=subprocess.DEVNULL,
-                stdout=self._output,
-                stderr=self._output,
-                pass_fds=descriptors,
-                process_group=0,  # Ctrl-C goes to the orchestrator alone
-            )
+            if nursery:
+                parent = nursery.prepare(program, environment, job.cpus)
+                self._process = fork(parent, (*descriptors, self._output), backend.moved)
+            else:
+                self._process = subprocess.Popen(
+                    python("-P", "runners.worker", *descriptors, os.getpid(), program=program),
+                    env=environment,
+                    stdin=subprocess.DEVNULL,
+                    stdout=self._output,
+                    stderr=self._output,
+                    pass_fds=descriptors,
+                    process_group=0,  # Ctrl-C goes to the orchestrator alone
+                )
         mark = 1 << 62 | secrets.randbits(62)
         linux.mark(self._process.pid, mark)
         self._sweeper = subprocess.Popen(

@@ -61,7 +61,7 @@ def _enough(backends: Sequence[Cell], baseline: str, rounds: int, seconds: float
         return True
     if rounds < FEWEST_TO_TRUST and undecided:
         return False
-    # Even a clear winner's ratio is worth knowing to within the band: `compare` needs it.
+    # Even a clear winner's ratio is worth knowing to within the band.
     vague = bool(peers) and any(1 + estimate.spread > verdicts.BAND for estimate in loose)
     spent = max(seconds / (BUDGET_SECONDS * len(backends)), rounds / BUDGET_ROUNDS)
     return spent >= (PATIENCE if undecided or vague else 1)

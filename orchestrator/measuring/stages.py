@@ -84,6 +84,8 @@ class Stages:
     cells: Sequence[Cell]
     tick: Callable[[], None]
     shrunk: bool = False
+    probed: bool = True
+    """Whether the referee knows what the timed calls should give."""
     _idempotent = False
 
     def run(self, outcome: Outcome) -> None:
@@ -168,10 +170,12 @@ class Stages:
         script = self._referee(protocol.WriteScript(lane.device))
         self._idempotent = script.written in ((), ("out",))
         limits = []
-        if self.workers.timed:
+        if lane in self.workers.limits:
             outcome.accounts = outcome.accounts or self._referee(protocol.Count())
             limits = [Cell(LIMIT, lane, self.workers.limits[lane], LEAST_REFEREE_SECONDS)]
             outcome.limits += limits
+        if not self.probed:
+            script = script._replace(variants=tuple(v._replace(probes=()) for v in script.variants))
         for cell in cells:
             if script.most_calls:  # the worker keeps a copy of what it finds
                 self._referee(protocol.Reset(protected=True))
@@ -182,22 +186,25 @@ class Stages:
                 assert outcome.accounts is not None
                 limit.ask(protocol.BindLimit(self.case, outcome.accounts))
         shuffler = Random(f"{suite.seed} {self.case.name} {self.case.dtype} {lane.threads}")
-        runs = suite.runs if self.workers.timed else UNTIMED_ROUNDS
+        runs = self._runs(cells)
         is_reversed = any(operand.is_reversed for _, operand in operands(self.case))
         refusing = (c.backend for c in self.cells if c.lane == lane and c.status == "unsupported")
         if is_reversed and suite.baseline in refusing:
             outcome.baselines[lane] = cells[0].backend
         rounds.play([*cells, *limits], outcome.baselines.get(lane, suite.baseline), runs, shuffler)
-        for cell in cells:
+        for cell in cells if self.probed else ():
             with cell.guarded():
                 readings = tuple(reading for taken in cell.slices for reading in taken.readings)
                 self._referee(protocol.Review(lane.device, readings))
-        for cell in (*cells, *limits) if self.workers.timed else ():
+        for cell in (*cells, *limits) if limits else ():
             if cell.ok and cell.worker:
                 with cell.guarded():
                     cell.observations = cell.ask(protocol.Observe())
                     used = cell.observations.threads_used
                     cell.worker.threads_used = max(cell.worker.threads_used or 0, used)
+
+    def _runs(self, cells: list[Cell]) -> int | None:
+        return self.workers.suite.runs if self.workers.timed else UNTIMED_ROUNDS
 
     def _audit(self, cell: Cell, fill: protocol.Fill, count: int) -> None:
         start = awake.clock()

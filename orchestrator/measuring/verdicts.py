@@ -58,12 +58,12 @@ def speedup(baseline: Sequence[Slice], other: Sequence[Slice]) -> Estimate:
     return estimate([theirs - ours for theirs, ours in pairs])
 
 
-def verdict(ratio: Estimate) -> str:
-    if ratio.low > BAND:
+def verdict(ratio: Estimate, band: float = BAND) -> str:
+    if ratio.low > band:
         return "faster"
-    if ratio.high < 1 / BAND:
+    if ratio.high < 1 / band:
         return "slower"
-    if ratio.low >= 1 / BAND and ratio.high <= BAND:
+    if ratio.low >= 1 / band and ratio.high <= band:
         return "same"
     return "inconclusive"
 

@@ -6,11 +6,14 @@ from typing import Any
 
 from orchestrator.config.suite import Backend
 from orchestrator.measuring.environment import thread_variables, worker_environment
+from orchestrator.measuring.nursery import Nursery
 from orchestrator.measuring.process import WorkerProcess
 from runners.worker.protocol import CellFailure, Job, Load, Loaded, Release, Reply, Request
 
 LEAST_IMPORT_SECONDS = 10.0
 """A short `timeout` is meant for calls: importing Triton beside other workers takes seconds."""
+
+NOT_LOADED = "could not be loaded"
 
 SLACK_BYTES = 2 << 30
 """Growth in one case that is no sign of a leak: a CUDA context and a first `torch.compile`
@@ -22,7 +25,13 @@ HOARD_BYTES = 1 << 30
 
 class Worker:
     def __init__(
-        self, backend: Backend, job: Job, own: Mapping[str, str], arena: int, timeout: float
+        self,
+        backend: Backend,
+        job: Job,
+        own: Mapping[str, str],
+        arena: int,
+        timeout: float,
+        nursery: Nursery | None = None,
     ) -> None:
         self.name, self.job, self._backend = backend.name, job, backend
         self.loaded: Loaded | None = None
@@ -30,6 +39,7 @@ class Worker:
         """Why the backend cannot be loaded. That is not tried twice."""
         self.threads_used: int | None = None
         self._own, self._arena, self._timeout = own, arena, timeout
+        self._nursery = nursery
         self._process: WorkerProcess | None = None
         self._ready = False
         self._settled_memory: int | None = None
@@ -42,7 +52,9 @@ class Worker:
             program = self._backend.python
             environment = worker_environment(len(self.job.cpus), self._own, bool(program))
             try:
-                self._process = WorkerProcess(self.job, environment, self._arena, program)
+                self._process = WorkerProcess(
+                    self.job, environment, self._arena, self._backend, self._nursery
+                )
             except OSError as error:
                 self._break(CellFailure("error", f"{Path(program or '').name}: {error.strerror}"))
             self._ready = False
@@ -61,7 +73,7 @@ class Worker:
 
     def _break(self, failure: CellFailure) -> None:
         status = "error" if failure.status == "unsupported" else failure.status
-        detail = f"could not be loaded: {failure.detail}"
+        detail = f"{NOT_LOADED}: {failure.detail}"
         self.broken = CellFailure("skipped" if self._backend.optional else status, detail)
         self.close()
 

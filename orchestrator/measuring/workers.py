@@ -8,6 +8,8 @@ from typing import NamedTuple, Self
 from orchestrator.config.suite import Backend, Suite
 from orchestrator.machine import Machine
 from orchestrator.machine.cgroups import available_memory
+from orchestrator.measuring.environment import worker_environment
+from orchestrator.measuring.nursery import Nursery
 from orchestrator.measuring.worker import Worker
 from orchestrator.planning import Lane, lanes_for, plan_lanes
 from orchestrator.results import RunError
@@ -26,8 +28,16 @@ class Assignment(NamedTuple):
 
 
 class Workers:
-    def __init__(self, suite: Suite, machine: Machine, timed: bool) -> None:
+    def __init__(
+        self,
+        suite: Suite,
+        machine: Machine,
+        timed: bool,
+        nursery: Nursery | None = None,
+        with_limit: bool = True,
+    ) -> None:
         self.suite, self.timed = suite, timed
+        self._nursery, self._with_limit = nursery, timed and with_limit
         self.assignments: list[Assignment] = []
         self.limits: dict[Lane, Worker] = {}
         self._lanes = plan_lanes(suite, machine)
@@ -36,9 +46,8 @@ class Workers:
         self._all: list[Worker] = []
         # It lasts the whole run, so that a page is zeroed and mapped once and not once a case.
         self._arena = linux.memory_file("operands")
-        # Pages lie on the NUMA node that touches them first, which is where the lanes begin.
-        home = tuple(cpu.id for cpu in machine.topology.nodes()[0])[: machine.topology.usable]
-        self.referee = self._add(Backend("referee", ""), Job("referee", home, seed=suite.seed), {})
+        referee = Backend("referee", "", moved=suite.backends[0].moved)
+        self.referee = self._add(referee, Job("referee", _home(machine), seed=suite.seed), {})
 
     def __enter__(self) -> Self:
         try:
@@ -102,7 +111,7 @@ class Workers:
                 job, own = self._job(backend, lane, interpreted)
                 worker = first if first and first.job == job else self._add(backend, job, own)
                 worker.start()
-                if self.timed and lane not in self.limits:
+                if self._with_limit and lane not in self.limits:
                     self.limits[lane] = self._add(
                         Backend(LIMIT, ""), replace(job, role="limit", use="", options={}), {}
                     )
@@ -128,7 +137,7 @@ class Workers:
         return job, backend.env | ({"TRITON_INTERPRET": "1"} if self._interpreting else {})
 
     def _add(self, backend: Backend, job: Job, own: Mapping[str, str]) -> Worker:
-        self._all.append(Worker(backend, job, own, self._arena, self.suite.timeout))
+        self._all.append(Worker(backend, job, own, self._arena, self.suite.timeout, self._nursery))
         return self._all[-1]
 
     def timed_workers(self) -> Iterator[Worker]:
@@ -157,4 +166,19 @@ class Workers:
             os.ftruncate(self._arena, size)
 
     def _flush_bytes(self) -> int:
-        return max((lane.flush_bytes for lane in self.limits), default=0)
+        lanes = (each.lane for each in self.assignments if each.worker and self.timed)
+        return max((lane.flush_bytes for lane in lanes), default=0)
+
+
+def nursery_for(suite: Suite) -> Nursery:
+    """One that has begun to import torch for the referee and for each lane, side by side."""
+    nursery, machine = Nursery(), Machine.here()
+    lanes = (lane.cpus for lane in plan_lanes(suite, machine) if lane.wanted and not lane.skipped)
+    for cpus in (_home(machine), *lanes):
+        nursery.prepare(None, worker_environment(len(cpus), {}), cpus)
+    return nursery
+
+
+def _home(machine: Machine) -> tuple[int, ...]:
+    """Pages lie on the NUMA node that touches them first, which is where the lanes begin."""
+    return tuple(cpu.id for cpu in machine.topology.nodes()[0])[: machine.topology.usable]

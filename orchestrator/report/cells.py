@@ -22,11 +22,13 @@ def labelled(run: Run, *, by_run: bool = False) -> pl.DataFrame:
     cells = run.results.with_columns(
         pl.col(pl.Float64).fill_nan(None),
         # A CSV may use one name for several shapes.
-        case=pl.when(shape.drop_nulls().n_unique().over("run", "benchmark", "dtype") > 1)
+        several=shape.drop_nulls().n_unique().over("run", "benchmark", "dtype") > 1,
+    ).with_columns(
+        case=pl.when(pl.col("several").any().over("benchmark", "dtype"))
         .then(pl.concat_str("benchmark", shape, separator=" ", ignore_nulls=True))
         .otherwise("benchmark"),
     )
-    cells = cells.with_columns(setting=pl.col("run") if by_run else _setting(cells))
+    cells = cells.with_columns(setting=pl.col("run").fill_null("") if by_run else _setting(cells))
     repeat = pl.int_range(1, pl.len() + 1).over("setting", "case", *CELL)
     cells = cells.with_columns(
         setting=pl.when(repeat > 1)

@@ -33,7 +33,7 @@ def render(run: Run, comparison: Contrast | None) -> str:
             "sizes": size_charts(cells, looks, machines),
         }
     return (
-        _environment()
+        templates()
         .get_template("page.html")
         .render(
             run=run,
@@ -75,7 +75,7 @@ def _regions(cells: pl.DataFrame) -> Table | None:
     return Table("Regions: bytes and temporaries", header, rows) if rows else None
 
 
-def _environment() -> Environment:
+def templates() -> Environment:
     environment = Environment(
         loader=PackageLoader("orchestrator.report"),
         autoescape=True,

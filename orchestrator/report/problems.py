@@ -79,7 +79,7 @@ def _warnings(run: Run, cells: pl.DataFrame) -> list[str]:
     if unchecked := cells.filter(checked=False, status="ok").height:
         warnings.append(
             f"Unchecked: {counted(unchecked, 'cell')} from another harness's CSV. Nobody verified "
-            "their results, and their speed-ups are ratios of unpaired medians, with no interval."
+            "their results, and their speed-ups are ratios of unpaired medians, judged by IQR."
         )
     if len(run.parts) == 1 and (machines := cells["machine"].drop_nulls().n_unique()) > 1:
         warnings.append(

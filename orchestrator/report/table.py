@@ -30,7 +30,7 @@ def table_data(run: Run, cells: pl.DataFrame) -> dict[str, Any]:
             pl.when(pl.col(pl.Float64).is_finite()).then(pl.col(pl.Float64).round_sig_figs(6)),
             rerun=pl.Series(commands, dtype=pl.String),
         )
-        .drop("suite", "family", "case_key")
+        .drop("suite", "family", "case_key", "code")
     )
     return {"columns": rows.columns, "rows": rows.rows()}
 

@@ -17,6 +17,10 @@ def ratio(value: float | None) -> str:
     return ABSENT if value is None else significant(value) + TIMES
 
 
+def time_change(speedup: float) -> str:
+    return f"{1 / speedup - 1:+.1%}"
+
+
 def percent(value: float | None) -> str:
     return ABSENT if value is None else f"{value:.0f}%"
 

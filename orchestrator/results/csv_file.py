@@ -57,13 +57,15 @@ def _records(text: str) -> Iterator[tuple[int, Record]]:
         skipinitialspace=bool(separator and separator[2]),
     )
     header: list[str] = []
+    nearest, known = 0, set[str]()
     for fields in reader:
         names = [re.sub(r"[\s-]", "_", field.strip().lower()) for field in fields]
+        if len(known) < len(found := set(names) & set(NINE_COLUMNS)):
+            nearest, known = reader.line_num, found
         is_comment = "".join(fields).startswith("#") and len(fields) < len(NINE_COLUMNS)
         if {"benchmark", "backend"} <= set(names):
             header = names
-            if absent := [name for name in NINE_COLUMNS if name not in header]:
-                raise ValueError(f"line {reader.line_num}: add the columns {', '.join(absent)}.")
+            _require_columns(reader.line_num, found)
         elif header and "".join(fields).strip() and not is_comment:
             if any(fields[len(header) :]) or len(fields) <= max(map(header.index, NINE_COLUMNS)):
                 raise ValueError(
@@ -72,8 +74,14 @@ def _records(text: str) -> Iterator[tuple[int, Record]]:
                 )
             padded = fields + [""] * len(header)
             yield reader.line_num, {n: f for n, f in zip(header, padded, strict=False) if n}
-    if not header:
+    if not known:
         raise ValueError(f"found no header. A results file starts with {','.join(NINE_COLUMNS)}")
+    _require_columns(nearest, known)
+
+
+def _require_columns(line: int, names: set[str]) -> None:
+    if absent := [name for name in NINE_COLUMNS if name not in names]:
+        raise ValueError(f"line {line}: add the columns {', '.join(absent)}.")
 
 
 def _decimal_mark(records: list[Record]) -> str | None:

@@ -6,6 +6,7 @@ from typing import Any
 
 import polars as pl
 
+from orchestrator.machine import hardware
 from orchestrator.results.run import Run, RunError
 from orchestrator.results.schema import CELL, FORMAT_VERSION
 from orchestrator.results.unchecked import with_speedups
@@ -60,11 +61,11 @@ def _add_parts(run: Run, label: str, parts: dict[str, dict[str, Any]]) -> dict[s
 
 
 def _add_machines(run: Run, machines: dict[str, Any]) -> dict[str, str]:
-    """Gives the new label of each machine: two that differ never share one."""
+    """Gives the new label of each machine: those that are alike share one, and no others."""
     renamed = {}
     for label, machine in run.meta.get("machines", {}).items():
-        others = {name for name, known in machines.items() if known != machine}
-        renamed[label] = _unused(label, others)
+        alike = (name for name, known in machines.items() if hardware(known) == hardware(machine))
+        renamed[label] = next(alike, None) or _unused(label, machines)
         machines[renamed[label]] = machine
     return renamed
 

@@ -52,6 +52,7 @@ RESULTS = pl.Schema(
         "temp_bytes_no_reuse": pl.Int64,
         "run": pl.String,
         "calls": pl.Int64,
+        "code": pl.String,
     }
 )
 

@@ -2,9 +2,11 @@
 
 import polars as pl
 
+from orchestrator.measuring.verdicts import Estimate, verdict
 from orchestrator.results.schema import CELL
 
 UNKNOWN_MACHINE = "unknown machine"
+BOUNDS = ("speedup_low", "speedup_high")
 
 
 def mark_unchecked(rows: pl.DataFrame) -> pl.DataFrame:
@@ -21,34 +23,47 @@ def mark_unchecked(rows: pl.DataFrame) -> pl.DataFrame:
     )
 
 
-def with_speedups(rows: pl.DataFrame) -> pl.DataFrame:
-    """Ratios of medians to PyTorch's, or else to the first backend's, on the same device.
+def unpaired(
+    their_ms: pl.Expr, their_iqr: pl.Expr, ms: pl.Expr, iqr: pl.Expr
+) -> dict[str, pl.Expr]:
+    """A speed-up from two medians that were not timed side by side.
 
-    They have no interval, so no verdict but `inconclusive`. Where cells repeat, the nth
-    measurement of a backend meets the nth of the baseline.
+    Half an IQR each way is a median's 95% interval at 15 samples, which strided-rs takes.
+    """
+    shares = (their_iqr / their_ms).fill_null(0) ** 2 + (iqr / ms).fill_null(0) ** 2
+    speedup, reach = their_ms / ms, (shares.sqrt() / 2).clip(0, 100).exp()  # it must stay finite
+    return {"speedup": speedup, "speedup_low": speedup / reach, "speedup_high": speedup * reach}
+
+
+def with_speedups(rows: pl.DataFrame, baseline: str | None = None) -> pl.DataFrame:
+    """Ratios to `baseline`, or else to PyTorch or the first backend, on the same device.
+
+    Where cells repeat, the nth measurement of a backend meets the nth of the baseline.
     """
     backend = pl.col("backend")
-    first = pl.coalesce(backend.filter(backend.str.contains("torch")).first(), backend.first())
+    wanted = (
+        backend.filter(backend == (baseline or "")),
+        backend.filter(backend.str.contains("torch")),
+    )
+    first = pl.coalesce(*(each.first() for each in wanted), backend.first())
     is_baseline = backend == pl.col("baseline")
     # A file may use one name for several shapes. Only then does the shape tell its cases apart.
     variant = pl.when(backend.is_duplicated().any().over(CELL[:-1])).then("shape")
-    return (
+    own = pl.col("median_ms"), pl.col("iqr_ms")
+    theirs = [
+        each.filter(is_baseline).first().over("variant", *CELL[:-1], "repeat") for each in own
+    ]
+    rows = (
         rows.with_columns(variant=variant)
         .with_columns(
             baseline=pl.when(backend.n_unique() > 1).then(first).over("device"),
             repeat=pl.int_range(pl.len()).over("variant", *CELL),
         )
-        .with_columns(
-            speedup=pl.col("median_ms")
-            .filter(is_baseline)
-            .first()
-            .over("variant", *CELL[:-1], "repeat")
-            / pl.col("median_ms")
-        )
-        .with_columns(
-            verdict=pl.when(pl.col("speedup").is_not_null() & ~is_baseline).then(
-                pl.lit("inconclusive")
-            )
-        )
-        .drop("variant", "repeat")
+        .with_columns(**unpaired(theirs[0], theirs[1], *own))
+        .with_columns(pl.when(is_baseline).then("speedup").otherwise(c).alias(c) for c in BOUNDS)
     )
+    found = [
+        verdict(Estimate(*ratio)) if ratio[0] and not base else None
+        for base, *ratio in rows.select(is_baseline, "speedup", *BOUNDS).iter_rows()
+    ]
+    return rows.with_columns(verdict=pl.Series(found, dtype=pl.String)).drop("variant", "repeat")

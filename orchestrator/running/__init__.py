@@ -1,13 +1,14 @@
 """A run from start to finish: its directory, the missing cases, the tables and the report."""
 
-from datetime import UTC, datetime
 from pathlib import Path
 
 from orchestrator.building import built
 from orchestrator.config.suite import Suite
 from orchestrator.machine import Machine
+from orchestrator.measuring.nursery import Nursery
+from orchestrator.report import write_report
 from orchestrator.results import Run, RunError, save
-from orchestrator.running.assembling import assemble
+from orchestrator.running.assembling import assemble, start_of
 from orchestrator.running.cases import measure_cases
 from orchestrator.running.directories import locked, run_directory
 from orchestrator.running.identity import conditions
@@ -35,31 +36,44 @@ def run_suite(
         from orchestrator.running import slurm
 
         slurm.parse(slurm_spec)
-    suite = built(suite)
+    run = measure_suite(built(suite), command, output, resume, slurm_spec)
+    assert run.directory is not None
+    write_report(run, run.directory)
+    return run
+
+
+def measure_suite(
+    suite: Suite,
+    command: list[str],
+    output: Path | None = None,
+    resume: bool = False,
+    slurm_spec: str | None = None,
+    nursery: Nursery | None = None,
+) -> Run:
+    """Saves the tables of a suite that is built. Only an interrupted run gets its report here."""
     directory = run_directory(suite.name, output, resume)
     with locked(directory):
         journal = Journal(directory, suite)
         # A cluster's nodes may differ, and each case records its own.
         machine = Machine.here().label if slurm_spec is None else "a Slurm cluster"
-        now = datetime.now(UTC).isoformat(timespec="seconds")
-        started = journal.begin(conditions(suite, machine), now)
+        start = journal.begin(conditions(suite, machine), start_of(suite))
 
         def finish() -> Run:
-            from orchestrator.report import write_report
-
-            run = assemble(suite, journal, command, started)
+            run = assemble(suite, journal, command, start)
             save(run, directory)
-            write_report(run, directory)
             return run
 
         try:
             try:
                 if slurm_spec is None:
-                    measure_cases(suite, suite.cases, directory)
+                    measure_cases(suite, suite.cases, directory, nursery=nursery)
                 elif missing := journal.missing():
+                    from orchestrator.running import slurm
+
                     slurm.measure(suite, missing, directory, slurm_spec)
             except KeyboardInterrupt:
-                raise Interrupted(finish()) from None
+                write_report(run := finish(), directory)
+                raise Interrupted(run) from None
             return finish()
         except RunError as error:
             raise RunError(f"{error}\nTo go on, add: --output {directory} --resume") from error

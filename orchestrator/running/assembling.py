@@ -1,7 +1,7 @@
 """Builds a run's tables and run.json from its journal."""
 
-import subprocess
 from dataclasses import asdict
+from datetime import UTC, datetime
 from math import isfinite
 from pathlib import Path
 from typing import Any
@@ -11,7 +11,8 @@ import polars as pl
 from orchestrator.config.suite import Suite
 from orchestrator.results import Run
 from orchestrator.results.schema import FORMAT_VERSION, RESULTS, SAMPLES
-from orchestrator.running.identity import versions
+from orchestrator.revisions.git import stamp
+from orchestrator.running.identity import case_key, versions
 from orchestrator.running.journal import Journal
 from runners.worker.arena import arguments_with, operands
 from runners.worker.case import Case, Operand
@@ -19,11 +20,17 @@ from runners.worker.case import Case, Operand
 PER_SAMPLE = ("round", "ms", "calls")
 
 
-def assemble(suite: Suite, journal: Journal, command: list[str], started: str) -> Run:
+def start_of(suite: Suite) -> dict[str, Any]:
+    """Taken before anything is measured, since the user may commit or edit meanwhile."""
+    return {"started": datetime.now(UTC).isoformat(timespec="seconds")} | stamp(suite.source)
+
+
+def assemble(suite: Suite, journal: Journal, command: list[str], start: dict[str, Any]) -> Run:
     rows, samples = [], []
     machines, libraries = {}, versions()
     workers: dict[tuple[Any, ...], dict[str, Any]] = {}
-    for case, key, record in journal.records():
+    for case, record in journal.records():
+        key = case_key(case)
         label, names = record["machine"], {"benchmark": case.name, "dtype": case.dtype}
         shared = names | _columns(case) | {"suite": suite.name, "case_key": key, "machine": label}
         rows += [row | shared | {"calls": case.calls} for row in record["rows"]]
@@ -38,9 +45,8 @@ def assemble(suite: Suite, journal: Journal, command: list[str], started: str) -
         "format_version": FORMAT_VERSION,
         "config": _resolved(suite),
         "command": command,
-        "started": started,
+        **start,
         "complete": not journal.missing(),
-        "git_commit": _git_commit(),
         "versions": libraries,
         "machines": machines,
         "workers": list(workers.values()),
@@ -122,12 +128,3 @@ def _as_json(value: Any) -> Any:
         return tuple(map(_as_json, value))
     is_odd = isinstance(value, complex) or (isinstance(value, float) and not isfinite(value))
     return str(value) if is_odd else value
-
-
-def _git_commit() -> str | None:
-    """Of the working directory, which is where the kernels under test usually live."""
-    try:
-        found = subprocess.run(["git", "rev-parse", "HEAD"], capture_output=True, check=True)
-    except (OSError, subprocess.CalledProcessError):
-        return None
-    return found.stdout.decode().strip()

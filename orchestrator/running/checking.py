@@ -2,7 +2,6 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable
-from datetime import UTC, datetime
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -14,7 +13,7 @@ from orchestrator.measuring.stages import run_case
 from orchestrator.measuring.workers import Workers
 from orchestrator.results import Run
 from orchestrator.results.schema import FAILED, STATUSES
-from orchestrator.running.assembling import assemble
+from orchestrator.running.assembling import assemble, start_of
 from orchestrator.running.cases import measure_cases
 from orchestrator.running.journal import Journal
 from orchestrator.streams import steady_streams
@@ -26,7 +25,7 @@ NAMED = 3
 @steady_streams()
 def checked_run(suite: Suite, command: list[str]) -> Run:
     """A run with no times, and no directory."""
-    suite, started = built(suite), datetime.now(UTC).isoformat(timespec="seconds")
+    suite, started = built(suite), start_of(suite)
     with TemporaryDirectory() as directory:
         measure_cases(suite, suite.cases, Path(directory), timed=False)
         return assemble(suite, Journal(directory, suite), command, started)

@@ -14,7 +14,14 @@ from orchestrator.running.journal import FOLDER
 
 REPORTS = Path("reports")
 
-_RUN_FILES = (FOLDER, "run.json", "results.parquet", "results.csv", "samples.parquet")
+_RUN_FILES = (
+    FOLDER,
+    "run.json",
+    "results.parquet",
+    "results.csv",
+    "samples.parquet",
+    "history.json",
+)
 
 
 def holds_run(directory: Path) -> bool:

@@ -11,17 +11,49 @@ from runners.worker.arena import arguments_with, operands
 from runners.worker.backends import BUILT_IN
 from runners.worker.case import Case, Operand
 from runners.worker.identity import code_digest, digest, file_digest
+from runners.worker.relocation import relocated
 
 
 def case_key(case: Case) -> str:
+    """A region goes by its function's name: an edit makes new code, and no new case."""
     found = dict(operands(case))
     arguments = arguments_with(case, lambda name: _meaning(found[name]))
     if case.op == "region":
-        module, _, function = arguments["fn"].rpartition(":")
-        arguments["fn"] = [code_digest(module, tuple(search_path({}))), function]
+        arguments["fn"] = arguments["fn"].rpartition(":")[2]
     if case.allocate:
         arguments["allocate"] = True
     return digest([json.dumps([case.op, case.dtype, arguments], default=str).encode()])
+
+
+def region_source(case: Case) -> str:
+    """The file or module that a region is in. An op has none."""
+    return str(case.arguments["fn"]).rpartition(":")[0] if case.op == "region" else ""
+
+
+def measured_key(case: Case) -> str:
+    """Changes with the case, and with a region's code."""
+    if source := region_source(case):
+        return digest([case_key(case).encode(), _region_digest(source).encode()])
+    return case_key(case)
+
+
+def code_keys(
+    suite: Suite, case: Case, workers: list[dict[str, Any]]
+) -> dict[tuple[str, str, int], str]:
+    """For each worker's cell, the digest of its backend, and one of all else that it ran."""
+    region = (source := region_source(case)) and _region_digest(source)
+    options = {backend.name: backend.options for backend in suite.backends}
+    return {
+        (each["backend"], each["device"], each["threads"]): f"{each['digest']}+"
+        + digest(
+            [repr([each["versions"], each["env"], options.get(each["backend"]), region]).encode()]
+        )[:8]
+        for each in workers
+    }
+
+
+def _region_digest(source: str) -> str:
+    return code_digest(source, tuple(search_path({})))
 
 
 def conditions(suite: Suite, machine: str) -> dict[str, Any]:
@@ -55,7 +87,7 @@ def _meaning(operand: Operand) -> list[Any]:
 def _fingerprint(backend: Backend) -> str:
     """Of what its workers will report, and of its settings."""
     if backend.python is None:
-        path = search_path(backend.env)
+        path = [relocated(entry, backend.moved) for entry in search_path(backend.env)]
         found: Any = [identity.versions(path), identity.backend_digest(backend.loads, path)]
     else:
         command = python("-P", "runners.worker.identity", backend.use, program=backend.python)

@@ -36,6 +36,8 @@ def backend_digest(use: str, path: Sequence[str]) -> str:
     module, paths = BUILT_IN.get(use, use), [tuple(path)]
     if module.partition(".")[0] == "runners":  # ours is there too, behind any namesake
         paths.append((_ROOT,))
+    if use in ("torch", "numpy"):  # a change to our kernels is none to these
+        module = str(Path(_ROOT, *module.split(".")).with_suffix(".py"))
     found = dict.fromkeys(code_digest(module, each) for each in paths)
     # What a built-in runs is told by its name and its library's version as well.
     named = [use, versions(path, ["torch"]).get("torch", "")] if use in BUILT_IN else []
@@ -44,8 +46,11 @@ def backend_digest(use: str, path: Sequence[str]) -> str:
 
 def code_digest(module: str, path: tuple[str, ...]) -> str:
     """Of a file with the modules or libraries of its own, or of a module's whole package."""
-    files = _with_neighbours(Path(module)) if Path(module).is_absolute() else _package(module, path)
-    return digest(file_digest(str(file)).encode() for file in sorted(files))
+    return digest(file_digest(str(file)).encode() for file in sorted(code_files(module, path)))
+
+
+def code_files(module: str, path: tuple[str, ...]) -> set[Path]:
+    return _with_neighbours(Path(module)) if Path(module).is_absolute() else _package(module, path)
 
 
 def _with_neighbours(file: Path) -> set[Path]:

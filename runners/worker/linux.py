@@ -17,7 +17,7 @@ MAP_READY = mmap.MAP_SHARED | mmap.MAP_POPULATE
 """A shared mapping that is in the page tables at once."""
 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
-_PR_SET_PDEATHSIG = 1
+_PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
 _RLIMIT_LOCKS = 10
 _ADDR_NO_RANDOMIZE, _QUERY_PERSONALITY = 0x40000, 0xFFFFFFFF
 
@@ -34,6 +34,16 @@ def die_with_parent() -> None:
     ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
     with suppress(OSError):  # if memory runs out, lose a cell and not the run
         Path("/proc/self/oom_score_adj").write_text("1000")
+
+
+@contextmanager
+def adopting() -> Iterator[None]:
+    """Descendants that are orphaned meanwhile become this process's children."""
+    ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, ctypes.c_ulong(1))
+    try:
+        yield
+    finally:
+        ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, ctypes.c_ulong(0))
 
 
 def mark(process: int, number: int) -> None:

@@ -18,7 +18,7 @@ from runners.worker.backends import BUILT_IN
 
 NAME, ALIAS = "runners", "stridebench_other_runners"
 _OURS = Path(runners.__file__).resolve().parent
-_COMPILED = ("rust", "triton", "strided-kernel")
+COMPILED = ("rust", "triton", "strided-kernel")
 """The built-in backends whose kernels are part of a build, and so come from the other one."""
 
 
@@ -49,7 +49,7 @@ def admit(use: str) -> str:
     top, *parts = BUILT_IN.get(use, use).split(".")
     if top != NAME or (parts and _only_ours(theirs, parts[0])):
         return use
-    if use in BUILT_IN and not (use in _COMPILED and _is_build(theirs)):
+    if use in BUILT_IN and not (use in COMPILED and _is_build(theirs)):
         return use
     return ".".join([ALIAS, *parts])
 

@@ -143,18 +143,19 @@ def test_a_full_disk_keeps_the_finished_cases(orchestrate, monkeypatch):
 def test_another_machine_is_not_mixed_in():
     suite = load_suite("suite.yaml")
     journal = Journal("run", suite)
-    journal.begin(conditions(suite, "laptop"), "monday")
+    monday, tuesday = ({"started": day, "git_commit": day} for day in ("monday", "tuesday"))
+    journal.begin(conditions(suite, "laptop"), monday)
     journal.write(suite.cases[0], {})
-    assert journal.begin(conditions(suite, "laptop"), "tuesday") == "monday"
+    assert journal.begin(conditions(suite, "laptop"), tuesday) == monday
     with pytest.raises(RunError, match="the machine changed"):
-        journal.begin(conditions(suite, "server"), "tuesday")
+        journal.begin(conditions(suite, "server"), tuesday)
 
 
 @pytest.mark.parametrize("damage", [None, "", "{", "{}", "[]", '{"started": "", "conditions": 1}'])
 def test_finished_cases_are_never_given_new_conditions(orchestrate, damage):
     suite = load_suite("suite.yaml")
     journal, path = Journal("run", suite), Path("run/journal/conditions.json")
-    journal.begin(conditions(suite, "laptop"), "monday")
+    journal.begin(conditions(suite, "laptop"), {"started": "monday"})
     journal.write(suite.cases[0], {})
     path.unlink() if damage is None else path.write_text(damage)
     status, text = orchestrate("suite.yaml", "--output", "run", "--resume", "--runs", "3")

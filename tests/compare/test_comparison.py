@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import polars as pl
 import pytest
 
@@ -20,18 +22,7 @@ def notes(outcome):
 
 def test_identical_runs_pass_with_nothing_to_say():
     outcome = compare(make_run(), make_run())
-    assert (outcome.failed, outcome.notes, len(outcome.judgements)) == (False, [], 4)
-
-
-def test_a_slower_machine_is_no_regression():
-    outcome = compare(make_run(), make_run(slowdown=lambda cell: 1.3))
-    assert not outcome.failed
-    assert "The baseline torch itself changed by +30%" in notes(outcome)
-
-
-def test_a_faster_machine_hides_no_regression():
-    new = make_run(slowdown=lambda cell: 0.6 * slowed("rust", 1.15)(cell))
-    assert len(compare(make_run(), new).regressions) == 4
+    assert (outcome.failed, outcome.notes, len(outcome.judgements)) == (False, [], 8)
 
 
 @pytest.mark.parametrize("status", ["wrong", "error", "timeout", "unsupported", "skipped"])
@@ -69,24 +60,6 @@ def test_another_cache_state_is_said_only_of_cells_in_both_runs():
     assert "cache states" not in notes(compare(with_gpu, make_run()))
 
 
-def test_another_baseline_is_converted():
-    old = make_run(backends=("torch", "numpy", "rust"))
-    same = compare(old, make_run(backends=("numpy", "torch", "rust")))
-    assert [each.change.slowdown for each in same.judgements] == pytest.approx([0] * 8)
-    assert "baselines differ: torch, now numpy" in notes(same)
-    worse = compare(old, make_run(backends=("mine", "torch", "rust"), slowdown=slowed("rust")))
-    assert {(r.change.cell.backend, r.change.reference) for r in worse.regressions} == {
-        ("rust", "torch")
-    }
-
-
-def test_a_lone_backend_is_judged_against_the_limit():
-    old = make_run(backends=["mine"])
-    assert not compare(old, old).failed
-    outcome = compare(old, make_run(backends=["mine"], slowdown=slowed("mine")))
-    assert {each.change.reference for each in outcome.regressions} == {"the limit"}
-
-
 def test_a_redefined_case_is_not_compared():
     def redefined(cell):
         return {"case_key": "other"} if cell["benchmark"] == "outer" else {}
@@ -109,9 +82,25 @@ def test_nothing_in_common_is_an_error(new):
         compare(make_run(), new)
 
 
-def test_repeated_cells_and_bad_thresholds_are_refused():
-    with pytest.raises(RunError, match="more than once"):
-        compare(merge([make_run(), make_run()]), make_run())
+def test_a_new_linux_is_no_new_machine():
+    new = make_run()
+    next(iter(new.meta["machines"].values())).update(kernel="7.0.0", memory=2**36 - 4096)
+    assert compare(make_run(), new).notes == []
+    assert merge([make_run(), new]).results["machine"].n_unique() == 1
+
+
+def test_a_region_of_a_run_from_before_code_had_a_column_is_compared():
+    old = make_run(override=lambda cell: {"op": "region", "code": None, "case_key": "with code"})
+    new = make_run(override=lambda cell: {"op": "region"}, slowdown=slowed("rust"))
+    assert len(compare(old, new).regressions) == 4
+
+
+def test_a_released_run_is_compared():
+    released = load(Path(__file__).parents[1] / "results/released/format-1")
+    assert not compare(released, released).failed
+
+
+def test_bad_thresholds_are_refused():
     for threshold in (-0.1, float("nan")):
         with pytest.raises(RunError, match="fraction"):
             compare(make_run(), make_run(), threshold)
@@ -126,16 +115,33 @@ def test_nine_column_files_can_be_compared(tmp_path):
     assert "unchecked" in notes(outcome)
 
 
+def test_a_file_of_one_backend_whose_rows_differ_in_shape_or_not_at_all(tmp_path):
+    def written(name, *rows):
+        lines = ["suite,benchmark,dtype,threads,shape,backend,median_ms,iqr_ms,status,notes"]
+        lines += [f'small,solve,f64,unset,"{shape}",theirs,{ms},0.01,ok,' for shape, ms in rows]
+        (tmp_path / name).write_text("\n".join(lines))
+        return load(tmp_path / name)
+
+    old = written("old.csv", ("2x2,rhs=1", 1), ("2x2,rhs=4", 3), ("2x2,rhs=4", 5))
+    assert [each.verdict for each in compare(old, old).judgements] == ["same"] * 3
+    (found,) = compare(old, written("new.csv", ("2x2,rhs=4", 4))).regressions
+    assert (found.change.cell.benchmark, found.change.old_ms) == ("solve 2x2,rhs=4", 3)
+    with pytest.raises(RunError, match="definition differs"):
+        compare(written("a.csv", ("2x2", 1)), written("b.csv", ("4x4", 4)))
+
+
 def test_names_stay_text_in_markdown_and_the_terminal(capsys):
     name = "a_b|<i>[red]*$x_$"
     outcome = compare(make_run([name]), make_run([name], slowdown=slowed("rust")))
-    row = next(line for line in outcome.markdown().splitlines() if "a_b" in line)
+    row = next(
+        line for line in outcome.markdown().splitlines() if "a_b" in line and "1 thread" in line
+    )
     assert row.startswith(r"| a_b\|\<i\>\[red\]\*\$x\_\$ | f64 | CPU, 1 thread | rust |")
     assert "+30.0%" in row
     outcome.print()
     printed = capsys.readouterr().out
     assert name in printed
-    assert printed.endswith("Failed: 2 regressions beyond 5% in 2 cells.\n")
+    assert printed.endswith("Failed: 2 regressions beyond 5% in 4 cells.\n")
 
 
 def test_markdown_fits_a_pull_request_comment():

@@ -39,11 +39,14 @@ def make_run(
     noise=0.0,
     slowdown=lambda cell: 1.0,
     override=lambda cell: {},
+    changed=(),
+    drift=1.0,
 ):
     """The first backend is the baseline. A case named `family@bytes` is a point of a size sweep.
 
     `noise` is the deviation of each backend's log time from one `seed` to the next, beyond what the
     intervals show. `slowdown` scales a cell's time, and `override` gives columns to replace.
+    The backends in `changed` have other code, and `drift` scales every time with the limit's.
     """
     jitter = random.Random(seed)
     rows, samples = [], []
@@ -51,7 +54,7 @@ def make_run(
         family, _, size = name.partition("@")
         size = int(size or 2 ** random.Random(name).uniform(20, 29))
         gb_per_s = 4000 if device == "cuda" else 20 * min(count, 6) * (3 if size < 2**20 else 1)
-        limit_ms = size / gb_per_s / 1e6 + 0.001
+        limit_ms = (size / gb_per_s / 1e6 + 0.001) * drift
         case = dict.fromkeys(RESULTS) | {
             "suite": "made-up",
             "benchmark": name,
@@ -69,7 +72,7 @@ def make_run(
             "machine": cpu,
             "status": "ok",
         }
-        cells = [case | {"backend": backend} for backend in backends]
+        cells = [case | {"backend": each, "code": f"{each}{each in changed}"} for each in backends]
         for cell in cells:
             share = SHARE_OF_LIMIT.get(cell["backend"], 0.5)
             own = random.Random(f"{name}{cell['backend']}").lognormvariate(0, 1 - share)
@@ -94,6 +97,7 @@ def make_run(
         "started": "2026-03-01T09:30:00+00:00",
         "complete": True,
         "git_commit": "0123456789abcdef",
+        "git_dirty": False,
         "versions": {"stridebench": "0.1.0", "torch": "2.13.0"},
         "machines": {cpu: machine(cpu, "NVIDIA H200" if device == "cuda" else None)},
         "workers": [

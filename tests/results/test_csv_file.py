@@ -42,8 +42,8 @@ def test_text_is_never_a_formula_and_comes_back_the_same(read, text):
 def test_nine_columns_are_unchecked_and_ratioed_to_pytorch(read):
     rows = read(CLEAN).results
     assert rows.select("speedup", "verdict", "checked", "baseline", "speedup_low").rows() == [
-        (2.0, "inconclusive", False, "pytorch-cpu", None),
-        (1.0, None, False, "pytorch-cpu", None),
+        (2.0, "faster", False, "pytorch-cpu", pytest.approx(1.9997, abs=1e-4)),
+        (1.0, None, False, "pytorch-cpu", 1.0),
     ]
 
 
@@ -64,6 +64,12 @@ def test_nine_columns_are_unchecked_and_ratioed_to_pytorch(read):
 )
 def test_a_file_as_people_save_it(read, text):
     assert_frame_equal(read(text).results, read(CLEAN).results)
+
+
+def test_a_wide_iqr_leaves_a_small_ratio_open_and_not_a_large_one(read):
+    wide = HEADER + CRATE.replace("0.25", "2000") + TORCH
+    assert read(wide).results["verdict"][0] == "inconclusive"
+    assert read(wide.replace("2401.0", "259308")).results["verdict"][0] == "faster"
 
 
 def test_failures_and_unset_threads(read):
@@ -103,6 +109,8 @@ def test_other_columns_are_kept(read):
         ("", "no header"),
         (HEADER, "no rows"),
         (CLEAN.replace("iqr_ms", "spread"), "line 1: add the columns iqr_ms"),
+        ("case,variant,threads,median_ns\na,raw,1,7\n", "line 1: add the columns suite, benchmark"),
+        (CLEAN.replace("backend", "library"), "line 1: add the columns backend.$"),
         (CLEAN.replace("2401.0", "fast"), "line 3: median_ms is 'fast'"),
         (CLEAN.replace("2401.0", "-1"), "line 3: median_ms is '-1'"),
         (CLEAN.replace("2401.0", ""), "line 3: an ok row needs a median_ms"),

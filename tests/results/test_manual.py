@@ -24,6 +24,8 @@ def run_examples(page):
     """The exit status of each command."""
     statuses = []
     for line in "".join(blocks(page, "sh")).splitlines():
+        if "suite.yaml" in line:  # these need a repository, as in tests/compare/test_against.py
+            continue
         with pytest.raises(SystemExit) as ended:
             main(shlex.split(line.partition(">")[0])[1:])
         statuses.append(ended.value.code)
@@ -50,7 +52,7 @@ def test_results_page():
 def test_gating_page(capsys):
     save(make_run(), "reports/main")
     save(make_run(slowdown=lambda c: 1.2 if c["backend"] == "rust" else 1), "reports/change")
-    assert run_examples("gating.md") == [1, 1, 1]
+    assert run_examples("gating.md") == [1, 1]
     assert "**Failed: 4 regressions" in capsys.readouterr().out
     assert Path("reports/comparison/report.html").exists()
 

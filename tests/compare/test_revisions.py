@@ -1,0 +1,105 @@
+"""What is taken from a revision. Nothing here starts a worker."""
+
+from pathlib import Path
+
+import pytest
+
+from orchestrator.config import load_suite
+from orchestrator.results import RunError
+from orchestrator.revisions import copies
+from orchestrator.revisions.copies import Absent, as_of
+from orchestrator.revisions.git import Repository, stamp
+from orchestrator.revisions.sources import gated
+from orchestrator.running.identity import case_key, measured_key
+
+CASE = "cases: [{name: a, op: mul, lhs: [8], rhs: [8]}]\n"
+REGION = "cases: [{name: r, op: region, fn: 'model.py:f', args: [[8]]}, {op: mul, lhs: [8], rhs: [8], name: a}]"  # noqa: E501
+
+
+def suite_with(backend):
+    return {"suite.yaml": f"backends: [torch, {{name: mine, {backend}}}]\n{CASE}"}
+
+
+def old(project, revision="HEAD"):
+    suite = load_suite(project.root / "suite.yaml")
+    repository = Repository.of(suite.source)
+    (part,), _ = gated(suite, repository)
+    return as_of(part, repository, repository.commit(revision))
+
+
+def test_a_library_is_built_in_a_copy_by_the_command_of_its_time(project):
+    files = {"source": "old", ".gitattributes": "source export-ignore"}
+    project.commit("one", files | suite_with("use: lib.so, build: cat source ../shared > lib.so"))
+    (project.root.parent / "shared").write_text(" and shared")
+    project.write({"source": "stashed"})
+    project.git("stash")
+    project.write({"source": "staged"} | suite_with("use: other.so, build: 'false'"))
+    project.git("add", "source")
+    before = project.contents()
+    assert Path(old(project).backends[0].use).read_text() == "old and shared"
+    assert project.contents() == before
+
+
+def test_crates_submodules_and_the_lock_file_are_those_of_the_revision(project, monkeypatch):
+    monkeypatch.setattr(copies, "built_backend", lambda backend: backend)
+    inner = type(project)(project.root / "inner")
+    inner.commit("one", {"lib.rs": "old"})
+    project.commit("one", {"Cargo.toml": "", ".gitignore": "Cargo.lock", "Cargo.lock": "pinned"})
+    inner.commit("two", {"lib.rs": "new"})
+    project.write({"bench.rs": ""} | suite_with("use: bench.rs, dependencies: {own: {path: .}}"))
+    (backend,) = old(project).backends
+    crate = Path(backend.dependencies["own"]["path"])
+    assert (crate / "inner/lib.rs").read_text() == "old"
+    assert (crate / "Cargo.lock").read_text() == "pinned"
+    assert backend.use == str(project.root / "bench.rs") and Path(backend.folder) == crate
+
+
+def test_a_backend_that_is_new_has_no_old_side(project):
+    project.commit("", {"helper.py": ""})
+    project.write({"mine.py": "import torch"} | suite_with("use: mine.py"))
+    with pytest.raises(Absent, match=r"no mine\.py"):
+        old(project)
+    project.write({"mine.py": "from helper import mul"})
+    assert old(project).backends[0].use == str(project.root / "mine.py")
+
+
+def test_a_region_is_gated_on_every_backend_and_keeps_its_identity(project):
+    project.commit("one", {"model.py": "# old", "suite.yaml": f"backends: [torch]\n{REGION}"})
+    project.write({"model.py": "# new"})
+    (then,), now = old(project).cases, load_suite(project.root / "suite.yaml").cases[0]
+    assert Path(then.arguments["fn"].removesuffix(":f")).read_text() == "# old"
+    assert case_key(then) == case_key(now) and measured_key(then) != measured_key(now)
+
+
+def test_a_library_that_git_knows_nothing_of_is_refused(project):
+    project.commit("one", {".gitignore": "*.so", "lib.so": ""} | suite_with("use: lib.so"))
+    with pytest.raises(RunError, match="give a library a `build:`"):
+        old(project)
+
+
+def test_the_stamp_says_whether_the_tree_is_dirty(project):
+    config = str(project.root / "suite.yaml")
+    assert stamp(config) == {"git_commit": None, "git_dirty": None}
+    head = project.commit("one", {"suite.yaml": CASE})
+    assert stamp(config) == {"git_commit": head, "git_dirty": False}
+    project.write({"suite.yaml": ""})
+    assert stamp(config) == {"git_commit": head, "git_dirty": True}
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["run", "--against", "nowhere"], "git fetch --unshallow"),
+        (["run", "--against=--all"], "has no commit '--all'"),
+        (["run", "--against", "HEAD", "--slurm", "2"], "drop --slurm"),
+        (["run", "--against", "HEAD~1"], "backend mine: `false` ended with status 1"),
+        (["run", "--baseline", "min"], "mine"),
+        (["history", "HEAD"], "Write A..B"),
+        (["history", "HEAD..HEAD~1"], "older one first"),
+    ],
+)
+def test_bad_usage_is_status_2_and_leaves_nothing(project, orchestrate, arguments, message):
+    for subject in ("one", "two"):
+        project.commit(subject, suite_with("use: lib.so, build: 'false'"))
+    status, text = orchestrate(arguments[0], project.root / "suite.yaml", *arguments[1:])
+    assert status == 2 and message in text and not Path("reports").exists()
