@@ -102,7 +102,7 @@ def trial(options):
     dice, cases, folder = random.Random(options.seed), twenty_cases(), options.folder
     size, mine = dice.choice(list(cases)), {"name": "mine", "use": "kernels.py"}
     backends = [mine, "torch"] if options.seed % 2 else ["torch", mine]
-    config = {"backends": backends, "cases": list(cases.values())}
+    config = {"backends": backends, "devices": ["cpu"], "cases": list(cases.values())}
     folder.mkdir(parents=True)
     (folder / "suite.yaml").write_text(json.dumps(config))
     (folder / "kernels.py").write_text(PYTHON.format(comment="old", size=size, share=0.0))
@@ -171,7 +171,12 @@ def history(options):
         mine["dependencies"] = {"ndarray": "0.17", "product": {"path": "product"}}
         (folder / "kernels.rs").write_text(ADAPTER)
         (folder / "product/Cargo.toml").write_text(MANIFEST)
-    config = {"backends": ["torch", mine], "threads": [1], "cases": list(cases.values())}
+    config = {
+        "backends": ["torch", mine],
+        "threads": [1],
+        "devices": ["cpu"],
+        "cases": list(cases.values()),
+    }
     (folder / "suite.yaml").write_text(json.dumps(config))
     for number in range(31):
         share = 0.15 * (number >= guilty)

@@ -10,6 +10,7 @@ from orchestrator.building.cache import cache_folder, exclusively
 from orchestrator.config.backends import as_defined_in
 from orchestrator.config.paths import find_config
 from orchestrator.config.suite import Backend, Suite
+from orchestrator.machine import Machine
 from orchestrator.results import RunError
 from orchestrator.revisions import own_kernels
 from orchestrator.revisions.git import Commit, Repository
@@ -85,9 +86,24 @@ def _built(
         moved=ours,
     )
     try:
-        return built_backend(there)
+        return _built_once(there, copy)
     except RunError as error:
         raise (RunError if listed else Absent)(str(error)) from None
+
+
+def _built_once(backend: Backend, copy: Path) -> Backend:
+    """Cargo knows by itself what is built, but a `build:` command may not."""
+    if not (backend.build and backend.use.endswith(".so") and is_within(backend.use, copy)):
+        return built_backend(backend)
+    record = copy.parent.with_name(digest([os.fsencode(backend.use)]))
+    how = repr([backend.build, backend.env, Machine.here().cpu])
+    if not (record.exists() and record.read_text() == how and os.path.exists(backend.use)):
+        # One that was committed may be out of date, and look new to `make`.
+        for stale in (record, Path(backend.use)):
+            stale.unlink(missing_ok=True)
+        built_backend(backend)
+        record.write_text(how)
+    return backend
 
 
 def _moved_file(backend: Backend, moved: dict[str, str]) -> str:

@@ -40,6 +40,13 @@ def test_a_library_is_built_in_a_copy_by_the_command_of_its_time(project):
     assert project.contents() == before
 
 
+def test_a_library_is_built_once_even_if_one_was_committed(project):
+    build = "use: lib.so, build: test -e lib.so || echo made > lib.so; echo again >> lib.so"
+    project.commit("one", {"lib.so": "stale"} | suite_with(build))
+    for _ in range(2):
+        assert Path(old(project).backends[0].use).read_text() == "made\nagain\n"
+
+
 def test_crates_submodules_and_the_lock_file_are_those_of_the_revision(project, monkeypatch):
     monkeypatch.setattr(copies, "built_backend", lambda backend: backend)
     inner = type(project)(project.root / "inner")
