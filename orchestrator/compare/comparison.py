@@ -88,10 +88,12 @@ class Comparison:
     def _summary(self) -> str:
         broken = f"{counted(len(self.broken), 'cell')} no longer ok; " if self.broken else ""
         count = len(self.regressions)
+        unsure = sum(each.verdict == "inconclusive" for each in self.judgements)
         return (
             f"{'Failed' if self.failed else 'Passed'}: {broken}"
             f"{counted(count, 'regression') if count else 'no regression'} "
-            f"beyond {100 * self.threshold:g}% in {counted(len(self.judgements), 'cell')}."
+            f"beyond {100 * self.threshold:g}% in {counted(len(self.judgements), 'cell')}"
+            f"{f', of which {unsure} inconclusive' if unsure else ''}."
         )
 
     def _tables(self) -> list[Table]:
@@ -101,6 +103,10 @@ class Comparison:
         tables = [_capped("No longer ok", (*PLACE, "now"), broken, MOST_ROWS["slower"])]
         for verdict, most in MOST_ROWS.items():
             changes = [each.change for each in self.judgements if each.verdict == verdict]
+            if verdict == "inconclusive":
+                changes = [
+                    each for each in changes if each.speedup.value * (1 + self.threshold) < 1
+                ]
             changes.sort(key=lambda each: each.speedup.value, reverse=verdict == "faster")
             header = (*PLACE, "old ms", "new ms", "time", "interval")
             tables.append(_capped(verdict.capitalize(), header, list(map(_row, changes)), most))

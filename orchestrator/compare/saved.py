@@ -22,7 +22,11 @@ Row = dict[str, Any]
 def compare(old: Run, new: Run, threshold: float = 0.05) -> Comparison:
     if not 0 <= threshold < math.inf:
         raise RunError(f"the threshold is {threshold}. Give a fraction, such as 0.05 for 5%.")
-    both = pl.concat([_rows(old, "old"), _rows(new, "new")], how="diagonal_relaxed")
+    sides = {"old": old, "new": new}
+    both = pl.concat(
+        [each.results.with_columns(run=pl.lit(n)) for n, each in sides.items()],
+        how="diagonal_relaxed",
+    )
     cells = labelled(Run(both, pl.DataFrame(), {}))
     joined = paired(cells.filter(run="old"), cells.filter(run="new"))
     rows = {CellKey(row["case"], *(row[c] for c in CELL[1:])): row for row in joined.to_dicts()}
@@ -35,10 +39,6 @@ def compare(old: Run, new: Run, threshold: float = 0.05) -> Comparison:
     notes = [*differences.in_setup(old, new), *differences.in_cells(rows)]
     run = merge([old, new], ["old", "new"])
     return Comparison(run, "Old against new", threshold, _judged(timed, threshold), broken, notes)
-
-
-def _rows(run: Run, label: str) -> pl.DataFrame:
-    return run.results.with_columns(run=pl.lit(label))
 
 
 def _judged(rows: dict[CellKey, Row], threshold: float) -> list[Judgement]:
@@ -57,8 +57,8 @@ def _judged(rows: dict[CellKey, Row], threshold: float) -> list[Judgement]:
         if cell[2:] not in lanes:
             cases = (moves for at, moves in witnesses.items() if at[2:4] == cell[2:4])
             moves = [move for each in cases for by, move in each.items() if by != cell.backend]
-            # The middle nine tenths, so that one disturbed witness does not blind the gate.
-            lanes[cell[2:]] = quantiles(moves, n=20, method="inclusive") if moves[1:] else moves
+            # The middle half, so that a few disturbed witnesses do not blind the gate.
+            lanes[cell[2:]] = quantiles(moves, method="inclusive") if moves[1:] else moves
         here = [m for by, m in witnesses[cell._replace(backend="")].items() if by != cell.backend]
         drifts = here + lanes[cell[2:]] or [1.0]
         speedup = Estimate(
@@ -68,10 +68,10 @@ def _judged(rows: dict[CellKey, Row], threshold: float) -> list[Judgement]:
         )
         change = Change(cell, row["median_ms_first"], row["median_ms"], speedup)
         judgements[cell] = Judgement(change, verdict(speedup, 1 + threshold))
-    # Where the code is the same, a few cells that moved are their process's luck.
+    # Threads that happen to share a cache line can slow a case by half for a worker's whole life.
     sizes = Counter(cell[2:] for cell in unchanged)
     alike = Counter((cell[2:], judgements[cell].verdict) for cell in unchanged)
-    for cell in unchanged:
+    for cell in (cell for cell in unchanged if cell.threads != 1):
         change, found = judgements[cell]
         if found != "same" and 2 * alike[cell[2:], found] < sizes[cell[2:]]:
             judgements[cell] = Judgement(change, "inconclusive")
