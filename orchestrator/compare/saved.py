@@ -15,6 +15,7 @@ from orchestrator.report.cells import labelled
 from orchestrator.report.contrast import paired
 from orchestrator.results import Run, RunError, merge
 from orchestrator.results.schema import CELL, LIMIT
+from runners.worker.backends import BUILT_IN
 
 Row = dict[str, Any]
 
@@ -68,10 +69,11 @@ def _judged(rows: dict[CellKey, Row], threshold: float) -> list[Judgement]:
         )
         change = Change(cell, row["median_ms_first"], row["median_ms"], speedup)
         judgements[cell] = Judgement(change, verdict(speedup, 1 + threshold))
-    # Threads that happen to share a cache line can slow a case by half for a worker's whole life.
+    # Luck can slow a case for a worker's whole life, by half if it has threads. But the digest of a
+    # user's backend misses the packages that it calls, so on one thread that gets no such benefit.
     sizes = Counter(cell[2:] for cell in unchanged)
     alike = Counter((cell[2:], judgements[cell].verdict) for cell in unchanged)
-    for cell in (cell for cell in unchanged if cell.threads != 1):
+    for cell in (cell for cell in unchanged if cell.threads != 1 or cell.backend in BUILT_IN):
         change, found = judgements[cell]
         if found != "same" and 2 * alike[cell[2:], found] < sizes[cell[2:]]:
             judgements[cell] = Judgement(change, "inconclusive")

@@ -132,7 +132,7 @@ def test_a_file_of_one_backend_whose_rows_differ_in_shape_or_not_at_all(tmp_path
 
 def test_names_stay_text_in_markdown_and_the_terminal(capsys):
     name = "a_b|<i>[red]*$x_$"
-    outcome = compare(make_run([name]), make_run([name], slowdown=slowed("rust")))
+    outcome = compare(make_run([name]), make_run([name], slowdown=slowed("rust"), changed=["rust"]))
     row = next(
         line for line in outcome.markdown().splitlines() if "a_b" in line and "1 thread" in line
     )

@@ -43,7 +43,11 @@ def test_a_backend_whose_digest_is_the_same_fails_as_a_whole_and_not_by_luck():
     assert len(regressions(old, make_run(CASES, slowdown=slowed(["torch"], 1.2)))) == 40
     outcome = compare(old, make_run(CASES, slowdown=slowed(["torch"], 1.4, "mul_3", 2)))
     assert {each.verdict for each in outcome.judgements} == {"same", "inconclusive"}
-    assert regressions(old, make_run(CASES, slowdown=slowed(["torch"], 1.2, "mul_3", 1)))
+
+
+def test_a_users_backend_may_have_changed_behind_its_digest():
+    new = make_run(CASES, backends=["mine"], slowdown=slowed(["mine"], 1.2, "mul_3", 1))
+    assert regressions(make_run(CASES, backends=["mine"]), new) == {("mul_3", 1, "mine")}
 
 
 def test_a_case_that_met_other_load_is_no_regression_and_hides_none():

@@ -236,10 +236,10 @@ def test_machine_against_machine(visit, tmp_path):
 
 
 def test_old_against_new(visit, tmp_path):
-    new = make_run(slowdown=lambda cell: 1.25 if cell["backend"] == "rust" else 1)
+    new = make_run(changed=["rust"], slowdown=lambda cell: 1.25 if cell["backend"] == "rust" else 1)
     page = visit(compare(make_run(), new).write_report(tmp_path))
     assert sections(page)[0] == "contrast"
-    assert page.inner_text("#contrast .failure") == "Failed: 4 regressions beyond 5% in 4 cells."
+    assert page.inner_text("#contrast .failure") == "Failed: 4 regressions beyond 5% in 8 cells."
     assert texts(page, "#contrast svg text").count("0.800\N{MULTIPLICATION SIGN}") == 4
     assert texts(page, "select[name=setting] option") == ["all", "new", "old"]
 
