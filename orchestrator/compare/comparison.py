@@ -79,7 +79,9 @@ class Comparison:
         schema = {c: RESULTS[c] for c in (*CELL, "speedup", "speedup_low", "speedup_high")}
         rows = [(*change.cell, *change.speedup) for change, _ in self.judgements]
         points = labelled(Run(pl.DataFrame(rows, schema, orient="row"), pl.DataFrame(), {}))
-        caption = "New speed over old, so left of the line is a loss. A bar is its interval."
+        caption = (
+            "New speed over old, so left is a loss. A bar is an interval; a figure, the worst."
+        )
         contrast = Contrast(
             self.title, self._summary(), self.notes, self._tables(), points, caption, self.failed
         )

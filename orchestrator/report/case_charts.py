@@ -26,7 +26,11 @@ def speedup_chart(cells: pl.DataFrame, looks: Palette) -> Bands | None:
     return ratio_chart(cells.filter(IS_PEER), looks)
 
 
-def ratio_chart(cells: pl.DataFrame, looks: Palette) -> Bands | None:
+def ratio_chart(cells: pl.DataFrame, looks: Palette, worst: bool = False) -> Bands | None:
+    """Each row is labelled with its best ratio, or its `worst`."""
+    speedup = pl.col("speedup")
+    shown = (speedup.min() if worst else speedup.max()).over("panel", "case", "dtype")
+
     def draw(panels: list[pl.DataFrame], rows: int) -> list[Plot]:
         span = _span(pl.concat(panels))
         return [
@@ -40,7 +44,7 @@ def ratio_chart(cells: pl.DataFrame, looks: Palette) -> Bands | None:
             for panel in panels
         ]
 
-    return bands(cells.filter(pl.col("speedup") > 0), draw)
+    return bands(cells.filter(speedup > 0).with_columns(shown=shown), draw)
 
 
 def limit_chart(cells: pl.DataFrame) -> Bands | None:
@@ -112,7 +116,7 @@ def _dots(
         linewidth=2,
     )
     leaders = panel.group_by("row").agg(
-        pl.col("speedup").max(), edge=pl.max_horizontal("speedup", "speedup_high").max()
+        pl.first("shown"), edge=pl.max_horizontal("speedup", "speedup_high").max()
     )
     gap = (span[1] / span[0]) ** (7 / width)
     for row, speedup, edge in leaders.sort("row").iter_rows():

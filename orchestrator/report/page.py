@@ -26,7 +26,7 @@ def render(run: Run, comparison: Contrast | None) -> str:
     machines = run.meta.get("machines", {})
     with svg.theme():
         charts = {
-            "changes": contrast and ratio_chart(contrast.points, looks),
+            "changes": contrast and ratio_chart(contrast.points, looks, worst=bool(comparison)),
             "speedups": speedup_chart(cells, looks),
             "limits": limit_chart(cells),
             "scaling": scaling_charts(cells, looks),

@@ -1,5 +1,7 @@
 """What is taken from a revision. Nothing here starts a worker."""
 
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -76,6 +78,36 @@ def test_a_region_is_gated_on_every_backend_and_keeps_its_identity(project):
     (then,), now = old(project).cases, load_suite(project.root / "suite.yaml").cases[0]
     assert Path(then.arguments["fn"].removesuffix(":f")).read_text() == "# old"
     assert case_key(then) == case_key(now) and measured_key(then) != measured_key(now)
+
+
+EDITABLE = """
+import importlib.machinery, sys
+from runners.worker.relocation import redirect
+
+class Editable:
+    def find_spec(name, path=None, target=None):
+        return None if path else importlib.machinery.PathFinder.find_spec(name, [root + "/src"])
+
+root, copy = sys.argv[1:]
+sys.meta_path.append(Editable)
+sys.path.append(root + "/.venv/lib/site-packages")
+redirect({root: copy})
+import installed, package.part
+print(package.part.AGE, installed.AGE)
+"""
+
+
+def test_an_editable_package_comes_from_the_copy_and_an_installed_one_does_not(project):
+    names = (
+        "src/package/__init__.py",
+        "src/package/part.py",
+        ".venv/lib/site-packages/installed.py",
+    )
+    head = project.commit("one", dict.fromkeys(names, "AGE = 'old'"))
+    project.write(dict.fromkeys(names, "AGE = 'new'"))
+    Repository(project.root).export(head, copy := project.root.with_name("copy"))
+    command = [sys.executable, "-c", EDITABLE, project.root, copy]
+    assert subprocess.check_output(command, cwd=Path(__file__).parents[2]) == b"old new\n"
 
 
 def test_a_library_that_git_knows_nothing_of_is_refused(project):
