@@ -107,9 +107,8 @@ def side_by_side(
     cases = sorted(zip(old.cases, new.cases, strict=True), key=lambda each: each[1].allocate)
     with Workers(both, Machine.here(), True, nursery, with_limit=False) as workers:
         while pending := {cell for cell, pairs in found.items() if not pairs.settled}:
-            print(
-                f"{name}: fresh workers for {len(pending)} of {len(found)} cells", file=sys.stderr
-            )
+            number = 1 + max(len(found[cell].speedups) for cell in pending)
+            print(f"{name}, pair {number}: {len(pending)} of {len(found)} cells", file=sys.stderr)
             for former, case in cases:
                 for cell, pair in _play(former, case, name, pending, workers).items():
                     found[cell].add(**pair)

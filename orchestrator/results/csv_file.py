@@ -112,8 +112,10 @@ def _row(line: int, record: Record, mark: str | None) -> dict[str, Any]:
     row["detail"] = row.get("detail") or detail.strip() or None
     if row["status"] != "ok":
         row["median_ms"] = row["iqr_ms"] = None
+    elif row["median_ms"] is None:
+        raise ValueError(f"line {line}: an ok row needs a median_ms. Mend or remove it.")
     elif not row["median_ms"]:
-        raise ValueError(f"line {line}: an ok row needs a median_ms above 0. Mend or remove it.")
+        row |= {"median_ms": None, "iqr_ms": None, "detail": "too quick for its harness's clock"}
     return row
 
 

@@ -6,6 +6,7 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from polars.testing import assert_frame_equal
 
+from orchestrator.compare import compare
 from orchestrator.results import RunError, load, merge
 from orchestrator.results.csv_file import csv_text
 from tests.results.synthetic import make_run
@@ -70,6 +71,14 @@ def test_a_wide_iqr_leaves_a_small_ratio_open_and_not_a_large_one(read):
     wide = HEADER + CRATE.replace("0.25", "2000") + TORCH
     assert read(wide).results["verdict"][0] == "inconclusive"
     assert read(wide.replace("2401.0", "259308")).results["verdict"][0] == "faster"
+
+
+def test_a_time_of_zero_is_no_time_and_costs_no_other_row(read, tmp_path):
+    run = read(CLEAN + (CRATE.replace("1200.5", "0.0") + TORCH).replace("outer", "view"))
+    assert run.results["speedup"].to_list() == [2, 1, None, 1]
+    outcome = compare(run, run)
+    assert len(outcome.judgements) == 3 and not outcome.failed
+    assert "too quick" in outcome.write_report(tmp_path).read_text()
 
 
 def test_failures_and_unset_threads(read):
