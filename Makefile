@@ -14,7 +14,7 @@ test: .venv/installed
 	$(BIN)/mypy
 	$(CARGO) fmt --check
 	$(CARGO) clippy --all-targets -- -D warnings
-	$(CARGO) test --package stridebench-kernels --package stridebench
+	$(CARGO) test --package stridebench-kernels --package stridebench-expressions --package stridebench
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
 # An editable install, made again when the extension or the dependencies change.

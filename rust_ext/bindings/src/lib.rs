@@ -7,6 +7,7 @@ mod executor;
 mod kernel;
 mod library;
 mod native;
+mod pass;
 mod peer;
 mod recipe;
 mod state;

@@ -124,6 +124,7 @@ macro_rules! with_element {
                 type $T = $type;
                 $body
             })*
+            other => unreachable!("{other:?} needs an expression"),
         }
     };
 }

@@ -5,28 +5,28 @@
 //! look up indices or combine with their target go through the `indexed` one. Both end in the
 //! same row kernel, and run on the application's threads (see [`threads`]).
 
-mod axes;
+pub mod axes;
 mod element;
 mod formula;
 mod indexed;
 mod machine;
-mod pack;
+pub mod pack;
 mod pass;
 mod rows;
 mod scalar;
-mod scratch;
-mod simd;
-mod square;
+pub mod scratch;
+pub mod simd;
+pub mod square;
 pub mod stream;
 pub mod threads;
 mod tiled;
-mod writer;
+pub mod writer;
 
+pub use element::Element;
+pub use indexed::index;
 pub use machine::Machine;
-pub use pass::{Access, Combine, DType, Flip, IndexError, Lookup, Pass, Slots};
+pub use pass::{Access, Combine, DType, Flip, IndexError, Lookup, Origin, Pass, Slots};
 pub use simd::Level;
-
-use pass::Origin;
 
 /// How to run one pass. It depends on layouts alone, so it serves any tensors that have them.
 pub struct Plan(Engine);
@@ -43,27 +43,15 @@ impl Plan {
         Self::of(pass, None, true, machine)
     }
 
-    fn of(pass: &Pass, count: Option<Origin>, spares_target: bool, machine: &Machine) -> Self {
+    /// With `count`, the pass is the sum of a mean of 16-bit floats, and that is each element's
+    /// first count. If `spares_target`, a bad index must leave an indexed target as it was.
+    pub fn of(pass: &Pass, count: Option<Origin>, spares_target: bool, machine: &Machine) -> Self {
         assert!(!pass.shape.contains(&0), "an empty pass needs no plan");
         if pass.combine == Combine::Set && pass.accesses().all(|access| access.lookups.is_empty()) {
             Self(Engine::Tiled(tiled::Plan::new(pass, machine)))
         } else {
             Self(Engine::Indexed(indexed::Plan::new(pass, count, spares_target, machine)))
         }
-    }
-
-    /// The plans for passes that run in order. A mean of 16-bit floats (see [`Combine::Divide`])
-    /// becomes one plan, so that its sums are not rounded first. That keeps counts of its own.
-    /// A target that an earlier pass wrote is not spared if an index is out of range.
-    pub fn all(passes: &[Pass], machine: &Machine) -> Vec<Self> {
-        let (mut plans, mut done) = (Vec::with_capacity(passes.len()), 0);
-        while let (earlier, rest @ [pass, ..]) = passes.split_at(done) {
-            let count = pass::narrow_mean(rest);
-            let untouched = earlier.iter().all(|other| other.target.slot != pass.target.slot);
-            plans.push(Self::of(pass, count, untouched, machine));
-            done += if count.is_some() { 4 } else { 1 };
-        }
-        plans
     }
 
     /// Runs the pass. A target that has lookups is untouched if any index is out of range.

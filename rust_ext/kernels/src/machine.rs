@@ -32,13 +32,13 @@ impl Machine {
     /// Whether data of this size is gone from the cache by the time a pass over it ends, so that
     /// streaming stores cost its next reader nothing. On Zen 5 they started to win between half
     /// and all of L3.
-    pub(crate) fn outgrows_cache(&self, footprint: usize) -> bool {
+    pub fn outgrows_cache(&self, footprint: usize) -> bool {
         footprint > self.llc * 3 / 4
     }
 
     /// The same for several threads, whose cores may each have a cache of their own. Up to here,
     /// streaming took two Zen 5 cores up to twice as long, and saves one core a fifth at most.
-    pub(crate) fn outgrows_caches(&self, footprint: usize) -> bool {
+    pub fn outgrows_caches(&self, footprint: usize) -> bool {
         footprint > self.llc * 21 / 16
     }
 }

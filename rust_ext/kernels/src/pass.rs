@@ -10,11 +10,15 @@ pub enum DType {
     C128,
     I32,
     I64,
+    /// These two are only for expressions. No kernel of this crate takes them.
+    U8,
+    Bool,
 }
 
 impl DType {
     pub const fn size(self) -> usize {
         match self {
+            Self::U8 | Self::Bool => 1,
             Self::F16 | Self::Bf16 => 2,
             Self::F32 | Self::I32 => 4,
             Self::F64 | Self::C64 | Self::I64 => 8,
@@ -44,7 +48,7 @@ pub struct Flip {
 }
 
 impl Flip {
-    pub(crate) fn any(self) -> bool {
+    pub fn any(self) -> bool {
         self.conj || self.neg
     }
 }
@@ -89,19 +93,6 @@ impl Pass {
     }
 }
 
-/// If `passes` start with a mean of 16-bit floats, where the value that fills its counts is.
-pub(crate) fn narrow_mean(passes: &[Pass]) -> Option<Origin> {
-    use Combine::{Add, Divide, Set};
-    let all @ [sum, fill, tally, divide] = passes.first_chunk()?;
-    let (counts, start) = (fill.target.slot, &fill.factors[0]);
-    let is_mean = all.each_ref().map(|pass| pass.combine) == [Add, Set, Add, Divide]
-        && matches!(sum.target.dtype, DType::F16 | DType::Bf16)
-        && (start.dtype == DType::I64 && start.lookups.is_empty())
-        && [tally.target.slot, divide.factors[0].slot] == [counts; 2]
-        && divide.target.slot == sum.target.slot;
-    is_mean.then(|| Origin::new(start.slot, start.offset, start.dtype))
-}
-
 /// The address of each tensor's first element, by slot.
 #[derive(Clone, Copy)]
 pub struct Slots<'a>(pub &'a [*mut u8]);
@@ -113,7 +104,7 @@ unsafe impl Sync for Slots<'_> {}
 
 /// A place in a slot, in bytes.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Origin {
+pub struct Origin {
     slot: usize,
     offset: isize,
 }

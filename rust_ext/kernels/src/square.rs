@@ -9,12 +9,16 @@ use crate::simd::Isa;
 ///
 /// # Safety
 /// The methods get every row and column of a whole square, and must keep to their own edges.
+#[allow(clippy::missing_safety_doc, reason = "it is the same for both methods")]
 pub trait Square<S: Isa> {
     unsafe fn row(&self, row: usize) -> S::Line;
     unsafe fn column(&self, column: usize, line: S::Line);
 }
 
 /// `unit` is the bytes of an element: a constant 2, 4, 8 or 16.
+///
+/// # Safety
+/// The processor has `S`, and the square keeps its contract.
 #[inline(always)]
 pub unsafe fn transpose<S: Isa>(unit: usize, square: impl Square<S>) {
     // SAFETY: the square's contract.

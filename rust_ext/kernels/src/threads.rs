@@ -62,28 +62,23 @@ fn executor() -> &'static dyn Executor {
 }
 
 /// Whether work that moves `traffic` bytes is too little to share, however many threads there are.
-pub(crate) fn is_serial(traffic: usize) -> bool {
+pub fn is_serial(traffic: usize) -> bool {
     traffic < SHARED_BYTES
 }
 
 /// The threads worth using on work that moves `traffic` bytes.
-pub(crate) fn width(traffic: usize) -> usize {
+pub fn width(traffic: usize) -> usize {
     if is_serial(traffic) { 1 } else { (traffic / BYTES_PER_THREAD).min(executor().threads()) }
 }
 
 /// Covers `0..count` with ranges, on as many threads as `traffic` repays.
-pub(crate) fn for_ranges(count: usize, traffic: usize, body: impl Fn(Range<usize>) + Sync) {
+pub fn for_ranges(count: usize, traffic: usize, body: impl Fn(Range<usize>) + Sync) {
     let width = width(traffic);
     for_jobs(count, width, (traffic / width / BYTES_PER_JOB).clamp(1, JOBS_PER_THREAD), body);
 }
 
 /// Covers `0..count` with `each` ranges for each of `width` threads.
-pub(crate) fn for_jobs(
-    count: usize,
-    width: usize,
-    each: usize,
-    body: impl Fn(Range<usize>) + Sync,
-) {
+pub fn for_jobs(count: usize, width: usize, each: usize, body: impl Fn(Range<usize>) + Sync) {
     let width = width.min(count);
     if width <= 1 {
         return body(0..count);
@@ -107,6 +102,6 @@ pub(crate) fn for_jobs(
 }
 
 /// Calls `body` with each number below `width`, each on a thread of its own if possible.
-pub(crate) fn for_each(width: usize, body: &(dyn Fn(usize) + Sync)) {
+pub fn for_each(width: usize, body: &(dyn Fn(usize) + Sync)) {
     executor().run(width, body);
 }

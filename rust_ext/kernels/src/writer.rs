@@ -37,7 +37,7 @@ impl Holding {
     /// # Safety
     /// `address` is aligned to a line, and its bytes `part` are this thread's to write.
     #[inline(always)]
-    pub(crate) unsafe fn write<S: Isa>(
+    pub unsafe fn write<S: Isa>(
         self,
         row: usize,
         address: *mut u8,

@@ -115,10 +115,28 @@ impl Table {
     #[inline(always)]
     pub unsafe fn resolve(&self, base: *const u8, offsets: &mut [isize]) -> Result<(), IndexError> {
         // SAFETY: the caller's promise.
+        unsafe { self.index.resolve(base, &self.places, 0, offsets) }
+    }
+}
+
+impl Index {
+    /// Adds to each of `offsets` what an index names: those at `places`, from the `first` on.
+    ///
+    /// # Safety
+    /// Those places from `base` hold indices.
+    #[inline(always)]
+    pub unsafe fn resolve(
+        &self,
+        base: *const u8,
+        places: &Places,
+        first: usize,
+        offsets: &mut [isize],
+    ) -> Result<(), IndexError> {
+        // SAFETY: the caller's promise.
         unsafe {
-            match self.index.wide {
-                true => self.resolve_as::<i64>(base, offsets),
-                false => self.resolve_as::<i32>(base, offsets),
+            match self.wide {
+                true => self.resolve_as::<i64>(base, places, first, offsets),
+                false => self.resolve_as::<i32>(base, places, first, offsets),
             }
         }
     }
@@ -127,13 +145,17 @@ impl Table {
     unsafe fn resolve_as<I: Copy + Into<i64>>(
         &self,
         base: *const u8,
+        places: &Places,
+        first: usize,
         offsets: &mut [isize],
     ) -> Result<(), IndexError> {
-        let (index, bounds) = (&self.index, self.index.bounds);
-        if self.places.step() == Some(size_of::<I>() as isize) && index.is_linear() {
+        let bounds = self.bounds;
+        if places.step() == Some(size_of::<I>() as isize) && self.is_linear() {
             // SAFETY: the table says that these are the indices.
-            let values = unsafe { std::slice::from_raw_parts(base.cast::<I>(), offsets.len()) };
-            let (stride, mut furthest) = (index.stride(), 0);
+            let values = unsafe {
+                std::slice::from_raw_parts(base.cast::<I>().wrapping_add(first), offsets.len())
+            };
+            let (stride, mut furthest) = (self.stride(), 0);
             for (offset, &value) in offsets.iter_mut().zip(values) {
                 let position = bounds.position(value.into());
                 furthest = position.max(furthest);
@@ -148,10 +170,10 @@ impl Table {
             }
             return Ok(());
         }
-        let (slowest, faster) = index.digits.split_last().expect("a lookup has a digit");
+        let (slowest, faster) = self.digits.split_last().expect("a lookup has a digit");
         for (row, offset) in offsets.iter_mut().enumerate() {
             // SAFETY: the caller's promise.
-            let value = unsafe { *base.offset(self.places.at(row)).cast::<I>() }.into();
+            let value = unsafe { *base.wrapping_offset(places.at(first + row)).cast::<I>() }.into();
             let mut position = bounds.position(value);
             if position >= bounds.extent {
                 return Err(IndexError { index: value, extent: bounds.extent });

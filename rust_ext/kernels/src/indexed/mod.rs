@@ -8,7 +8,7 @@
 
 mod arrange;
 mod batches;
-mod index;
+pub mod index;
 mod lanes;
 mod run;
 mod wide;
@@ -82,8 +82,6 @@ enum Kernel {
 }
 
 impl Plan {
-    /// With `count`, the pass is a mean of 16-bit floats, and that is each element's first count.
-    /// If `spares_target`, a bad index must leave an indexed target as it was.
     pub fn new(pass: &Pass, count: Option<Origin>, spares_target: bool, machine: &Machine) -> Self {
         let operands = Operands::of(pass);
         let check = |index| Check::new(index, &operands.axes);

@@ -42,6 +42,7 @@ unsafe fn mask(part: &Range<usize>) -> Option<Line> {
 }
 
 impl Isa for Avx2 {
+    const SET: super::Set = super::Set::Avx2;
     type Line = Line;
 
     #[inline(always)]

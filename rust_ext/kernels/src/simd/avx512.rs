@@ -30,6 +30,7 @@ fn words(part: Range<usize>) -> u32 {
 }
 
 impl Isa for Avx512 {
+    const SET: super::Set = super::Set::Avx512;
     type Line = __m512i;
 
     #[inline(always)]

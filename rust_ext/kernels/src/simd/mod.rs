@@ -17,7 +17,7 @@ pub(crate) use portable::Portable;
 pub struct Level(Set);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Set {
+pub enum Set {
     Portable,
     #[cfg(target_arch = "x86_64")]
     Avx2,
@@ -53,7 +53,7 @@ impl Level {
     }
 
     /// This set, with no vector wider than 256 bits.
-    pub(crate) fn narrowed(self) -> Self {
+    pub fn narrowed(self) -> Self {
         match self.0 {
             #[cfg(target_arch = "x86_64")]
             Set::Avx512 => Self(Set::Avx2),
@@ -62,30 +62,34 @@ impl Level {
     }
 
     /// Whether [`Isa::shuffle`] is a few instructions rather than a loop.
-    pub(crate) fn shuffles_quickly(self) -> bool {
+    pub fn shuffles_quickly(self) -> bool {
         self.name() == "avx512"
     }
 
     /// # Safety
     /// As the job's `run`.
     #[inline(always)]
-    pub(crate) unsafe fn run<J: Job>(self, job: J) -> J::Output {
+    pub unsafe fn run<J: Job>(self, job: J) -> J::Output {
         // SAFETY: a `Level` exists only for a set that was detected.
-        unsafe {
-            match self.0 {
-                Set::Portable => portable::enter(job),
-                #[cfg(target_arch = "x86_64")]
-                Set::Avx2 => avx2::enter(job),
-                #[cfg(target_arch = "x86_64")]
-                Set::Avx512 => avx512::enter(job),
-            }
+        unsafe { self.entry()(job) }
+    }
+
+    /// What [`Self::run`] calls, for a plan to keep.
+    #[inline(always)]
+    pub fn entry<J: Job>(self) -> unsafe fn(J) -> J::Output {
+        match self.0 {
+            Set::Portable => portable::enter,
+            #[cfg(target_arch = "x86_64")]
+            Set::Avx2 => avx2::enter,
+            #[cfg(target_arch = "x86_64")]
+            Set::Avx512 => avx512::enter,
         }
     }
 }
 
 /// A kernel that is compiled once for each instruction set. `run`, and all that it calls with
 /// `S`, must be `#[inline(always)]`, since only inlined code gets the set's target features.
-pub(crate) trait Job {
+pub trait Job {
     type Output;
 
     /// # Safety
@@ -96,7 +100,7 @@ pub(crate) trait Job {
 /// Moves 16-bit words from one line of memory to another: word `i` of the destination, where
 /// bit `i` of `store` is set, comes from word `from[i]` of the source. `load` marks those words.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
-pub(crate) struct Pattern {
+pub struct Pattern {
     pub from: [u16; LINE / 2],
     pub load: u32,
     pub store: u32,
@@ -106,7 +110,9 @@ pub(crate) struct Pattern {
 ///
 /// # Safety
 /// Every method needs the processor to have the set, and the bytes that it names to be valid.
-pub(crate) trait Isa {
+#[allow(clippy::missing_safety_doc, reason = "it is the same for every method")]
+pub trait Isa {
+    const SET: Set;
     type Line: Copy;
 
     #[inline(always)]
@@ -243,7 +249,7 @@ pub(crate) trait Isa {
 
 /// Starts to load a line. Into L1: on Zen 5 that kept more misses in flight than into L2.
 #[inline(always)]
-pub(crate) fn prefetch(address: *const u8) {
+pub fn prefetch(address: *const u8) {
     #[cfg(target_arch = "x86_64")]
     // SAFETY: a prefetch is a hint, and cannot fault.
     unsafe {
@@ -255,7 +261,7 @@ pub(crate) fn prefetch(address: *const u8) {
 }
 
 #[inline(always)]
-pub(crate) fn prefetch_range(start: *const u8, bytes: usize) {
+pub fn prefetch_range(start: *const u8, bytes: usize) {
     let mut line = start.map_addr(|address| address / LINE * LINE);
     while line < start.wrapping_add(bytes) {
         prefetch(line);
@@ -264,7 +270,7 @@ pub(crate) fn prefetch_range(start: *const u8, bytes: usize) {
 }
 
 /// Orders this thread's streaming stores before whatever it does next.
-pub(crate) fn fence() {
+pub fn fence() {
     #[cfg(target_arch = "x86_64")]
     // SAFETY: every x86-64 processor has SSE.
     unsafe {

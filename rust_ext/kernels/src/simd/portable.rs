@@ -13,6 +13,7 @@ use crate::element::{Arith, Element, narrow_bf16, widen_bf16};
 pub struct Portable;
 
 impl Isa for Portable {
+    const SET: super::Set = super::Set::Portable;
     type Line = [u128; 4];
 }
 

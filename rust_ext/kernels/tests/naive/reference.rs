@@ -129,6 +129,7 @@ fn load(buffer: &[u128], dtype: DType, at: usize) -> Value {
         DType::C128 => Complex(Complex64::new(double(bits), double(bits >> 64))),
         DType::I32 => Int((bits as i32).into()),
         DType::I64 => Int(bits as i64),
+        DType::U8 | DType::Bool => Int((bits as u8).into()),
     }
 }
 
