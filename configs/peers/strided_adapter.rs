@@ -140,7 +140,7 @@ impl Scatter {
     }
 }
 
-fn with_executor<R>(threads: usize, body: impl FnOnce(Exec) -> R) -> R {
+pub fn with_executor<R>(threads: usize, body: impl FnOnce(Exec) -> R) -> R {
     static TEAM: Mutex<Option<Team>> = Mutex::new(None);
     if threads == 1 {
         return body(Exec::serial());

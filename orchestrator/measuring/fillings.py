@@ -20,6 +20,9 @@ AUDIT_BYTES, AUDIT_SECONDS = 700_000_000, 1.2
 SPECIAL_ELEMENTS, MOST_REPEATS = 256, 16
 """A smaller output is filled with special values several times, so that it meets each of them."""
 
+REPEATED_BYTES = 1 << 26
+"""Repeats end there: the rows of so large an input meet every special value at once."""
+
 
 def later_fillings(case: Case, thorough: bool) -> list[Filling]:
     """Those that follow the timed one."""
@@ -27,6 +30,7 @@ def later_fillings(case: Case, thorough: bool) -> list[Filling]:
         return ["wide", "large", "small", "special"]
     elements = allotments(case)[target].operand.layout.numel
     repeats = min(SPECIAL_ELEMENTS // max(elements, 1) + 1, MOST_REPEATS) if thorough else 1
+    repeats = min(repeats, REPEATED_BYTES // arena_bytes(case) + 1)
     special: list[Filling] = ["special"]
     # A NaN hides all else in a sum. In other ops, most elements of `special` are `wide` ones.
     reduce, dtype = reduction(case), DTYPES[allotments(case)[target].operand.layout.dtype]

@@ -14,6 +14,7 @@ from orchestrator.planning import Lane, memory_needed, too_large
 from orchestrator.results.schema import LIMIT
 from runners.worker import protocol
 from runners.worker.arena import arena_bytes, operands
+from runners.worker.backends import ONE_THREAD
 from runners.worker.case import Case
 from runners.worker.protocol import Accounts, CellFailure, Reply, Request
 from runners.worker.timing.cpu import CACHED_MS
@@ -122,7 +123,8 @@ class Stages:
             self._repeat(cells, outcome)
             for cell in cells:
                 with cell.guarded("in a later call: "):
-                    self._audit(cell, fill, audit_count(self.case, filled.returned_bytes))
+                    count = audit_count(self.case, filled.returned_bytes)
+                    self._audit(cell, fill, 1 if self._repeats_a_cell(cell) else count)
         # New values and indices at the same addresses: whatever was cached is now wrong.
         later = later_fillings(self.case, thorough=bool(self._repeatable()))
         for turn, filling in enumerate([*later, *LAST_RESORTS], start=1):
@@ -136,6 +138,11 @@ class Stages:
     def _repeatable(self) -> list[Cell]:
         return [c for c in self.cells if c.ok and c.worker and not c.worker.job.interpreted]
 
+    def _repeats_a_cell(self, cell: Cell) -> bool:
+        """Whether an earlier lane has run the very same code, whatever its thread count."""
+        first = next((each for each in self._repeatable() if each.backend == cell.backend), cell)
+        return first is not cell and cell.worker is not None and cell.worker.job.use in ONE_THREAD
+
     def _fill(self, fill: protocol.Fill) -> protocol.Filled:
         filled = self._referee(fill)
         self.workers.reserve(arena_bytes(self.case) + filled.returned_bytes)
@@ -146,7 +153,8 @@ class Stages:
             self._fill(fill)
         except CellFailure:  # a region's function may refuse such values
             return
-        for cell in cells:
+        # One backend's cells follow each other, since the referee remembers the last legal result.
+        for cell in sorted(cells, key=lambda cell: cell.backend):
             with cell.guarded(f"after its inputs changed to {DESCRIPTIONS[fill.filling]}: "):
                 self._check(cell, fill)
 

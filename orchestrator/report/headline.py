@@ -68,9 +68,13 @@ class Headline:
 def headlines(cells: pl.DataFrame) -> list[Headline]:
     found = []
     for panel in panels(cells.filter(status="ok")):
-        standings = [_standing(own) for own in panel.partition_by("backend")]
+        # A case that the baseline cannot take has another, and so is no part of these figures.
+        baseline = next(
+            (name for name, _ in Counter(panel["baseline"].drop_nulls()).most_common()), None
+        )
+        alike = panel.filter(pl.col("baseline").is_null() | pl.col("baseline").eq_missing(baseline))
+        standings = [_standing(own) for own in alike.partition_by("backend")]
         standings.sort(key=lambda standing: -(standing.speedup or 0))
-        baseline = next(iter(panel["baseline"].drop_nulls()), None)
         found.append(Headline(panel["panel"][0], baseline, panel["checked"].all(), standings))
     return found
 

@@ -16,7 +16,7 @@ from runners.worker.arena import Pages, arena_bytes, target_name
 from runners.worker.backends.native import Library
 from runners.worker.backends.spelling import Returning, Spelled
 from runners.worker.case import Operand, lowered
-from runners.worker.operands import Backwards, Operands
+from runners.worker.operands import Backwards, Operands, forward_tensor
 from runners.worker.probing import HostMemory, Prober
 from runners.worker.protocol import Bind, Called, CellFailure, Fill, Script
 from runners.worker.results import DeviceMemory, Returned, described, exported, room_for
@@ -209,7 +209,7 @@ class Binding:
 
 def _is_clone(out: torch.Tensor, input: torch.Tensor | Backwards) -> bool:
     """Whether `copy` makes a tensor like `out` when it is given none."""
-    input = input.tensor if isinstance(input, Backwards) else input
+    input = forward_tensor(input)
     return (out.shape, out.dtype) == (input.shape, input.dtype) and out.is_contiguous()
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch.utils.dlpack import from_dlpack
 
-from runners.kernels.tensors import torch_dtype
+from runners.kernels.tensors import layout_of, torch_dtype
 from runners.ops.layout import Layout
 from runners.ops.reversal import forwards
 from runners.worker import linux
@@ -22,6 +22,14 @@ class Backwards:
     tensor: torch.Tensor
     """The same elements, seen forwards."""
     layout: Layout
+
+
+def forward_tensor(operand: torch.Tensor | Backwards) -> torch.Tensor:
+    return operand.tensor if isinstance(operand, Backwards) else operand
+
+
+def layout_with_signs(operand: torch.Tensor | Backwards) -> Layout:
+    return operand.layout if isinstance(operand, Backwards) else layout_of(operand)
 
 
 def turned(tensor: torch.Tensor, operand: Operand) -> torch.Tensor:

@@ -33,6 +33,27 @@ pub fn index<T: Element, I: Position>(input: View<T>, indices: &[View<I>], mut o
     }
 }
 
+pub fn copy(input: View<u8>, mut out: ViewMut<f32>) {
+    (0..out.len()).for_each(|at| out[[at]] = input[[at]].into());
+}
+
+pub fn mul_(mut lhs: ViewMut<stridebench::f16>, rhs: View<f32>) {
+    for x in lhs.storage() {
+        *x = stridebench::f16::from_f32(x.to_f32() * rhs.storage()[0]);
+    }
+}
+
+pub fn r#where<T: Element>(mask: View<bool>, lhs: View<T>, rhs: View<T>, mut out: ViewMut<T>) {
+    (0..out.len()).for_each(|at| out[[at]] = if mask[[at]] { lhs[[at]] } else { rhs[[at]] });
+}
+
+pub fn embedding_bag(
+    _: View<f64>, _: View<i64>, offsets: Option<View<i64>>, mode: &str,
+    weights: Option<View<f64>>, _: ViewMut<f64>,
+) {
+    unsupported(format!("{:?} {mode} {}", offsets.map(|it| it.len()), weights.is_some()))
+}
+
 #[cfg(feature = "flags")]
 pub fn scatter_reduce_(
     _: ViewMut<f64>, dim: usize, _: View<i64>, _: View<f64>, reduce: &str, own: bool,
@@ -62,6 +83,12 @@ cases:
   - {name: take, op: take, dtypes: [bf16], input: [9, 4], index: {shape: [20], dtype: i32}}
   - {name: pairs, op: index, input: [9, 4], indices: [[20], [20]]}
   - {name: flags, op: scatter_reduce_, input: [9], dim: -1, index: [5], source: [5], reduce: amin}
+  - {name: sums, op: sum, input: {shape: [9, 7], strides: [-1, 9]}, dim: -1}
+  - {name: backwards, op: mul, dtypes: [f32], lhs: {shape: [9, 7], strides: [7, -1]}, rhs: [7]}
+  - {name: cast, op: copy, dtypes: [u8], input: [99], out: {dtype: f32, strides: [-2]}}
+  - {name: scale, op: mul_, dtypes: [f16], lhs: [99], rhs: 0.1}
+  - {name: choice, op: where, condition: [99], lhs: [99], rhs: [99]}
+  - {name: bags, op: embedding_bag, input: [9, 4], index: [20], offsets: [3], mode: mean}
   - {name: squared, op: region, fn: "fns.py:squared", args: [[8, 8]]}
   - {name: in_place, op: region, fn: "fns.py:in_place", args: [[8, 8], [8, 8]]}
 """
@@ -119,6 +146,14 @@ def run(folder):
         ("manual", "pairs", "f64", "ok", ""),
         ("manual", "flags", "f64", "unsupported", "^0 amin true$"),
         ("manual", "rows", "f64", "unsupported", "no function `index_select`"),
+        ("manual", "sums", "f64", "ok", ""),
+        ("manual", "cast", "u8", "ok", ""),
+        ("manual", "scale", "f16", "ok", ""),
+        ("manual", "choice", "f64", "ok", ""),
+        ("manual", "bags", "f64", "unsupported", r"^Some\(3\) mean false$"),
+        ("torch", "backwards", "f32", "unsupported", "no negative stride"),
+        ("ndarray", "backwards", "f32", "ok", ""),
+        ("c", "backwards", "f32", "ok", ""),
         ("ndarray", "broadcast", "f32", "ok", ""),
         ("ndarray", "rows", "f64", "ok", ""),
         ("ndarray", "squared", "f64", "ok", ""),
@@ -133,6 +168,11 @@ def run(folder):
 def test_each_cell(run, backend, name, dtype, status, detail):
     row = run.results.filter(backend=backend, benchmark=name, dtype=dtype).row(0, named=True)
     assert row["status"] == status and re.search(detail, row["detail"] or "")
+
+
+def test_a_reversed_case_is_timed_against_the_first_backend_that_runs_it(run):
+    row = run.results.filter(backend="c", benchmark="backwards").row(0, named=True)
+    assert row["baseline"] == "ndarray" and row["speedup"] > 0
 
 
 def test_each_worker_reports_what_it_ran(run, folder):

@@ -1,5 +1,7 @@
 """The reference, PyTorch and NumPy are three separate statements of each op. They must agree."""
 
+from contextlib import suppress
+
 import pytest
 import torch
 
@@ -11,6 +13,7 @@ from runners.worker.backends import (
     BUILT_IN_DEVICES,
     DEFAULT_DEVICES,
     numpy_views,
+    strided_kernel,
     torch_eager,
 )
 from runners.worker.backends.loading import load_backend
@@ -162,6 +165,19 @@ def test_peers_pass_every_filling_on_every_op_dtype_and_layout(benches, backend)
         if found := bench.problems(getattr(backend, bench.case.op)):
             problems.append((ENTRIES[int(bench.case.name[1:])], bench.case.dtype, found))
     assert not problems, "\n".join(map(str, problems))
+
+
+def test_strided_kernel_passes_wherever_it_has_the_op(benches):
+    passed, problems = set(), []
+    for bench in benches(*MATHS, *reads(TABLE)):
+        with suppress(NotImplementedError):
+            function = getattr(strided_kernel, bench.case.op, None)
+            # Its complex tanh overflows to NaN.
+            if function and (bench.case.op, bench.case.dtype) != ("tanh", "c64"):
+                problems += [(bench.case, found) for found in bench.problems(function)]
+                passed.add(bench.case.op)
+    assert not problems, "\n".join(map(str, problems))
+    assert passed >= set(strided_kernel._ERASED)
 
 
 def test_doing_nothing_never_passes_every_filling(benches):

@@ -74,6 +74,17 @@ def eight_bits(x):
 
 def copied(x):
     return x.clone()
+
+class Gated(torch.nn.Module):
+    def __init__(self, width):
+        super().__init__()
+        self.weight = torch.nn.Parameter(torch.rand(width))
+
+    def forward(self, times, x, *, gate, bias=1.0):
+        return (x * self.weight + gate) * times + (bias or 0.0)
+
+def turning(x, y):
+    return x.t_() * y
 """
 CASES = """
   - {name: kept_index, op: index_add_, dim: 0, input: [900, 8], index: [700], source: [700, 8]}
@@ -114,6 +125,29 @@ CASES = """
 """
 
 
+HONEST = """
+  - name: module
+    op: region
+    dtypes: [bf16]
+    fn: fns.py:Gated
+    init: [64]
+    args: [3, [16, 64]]
+    kwargs: {gate: {shape: [64], range: [0, 1]}, bias: null}
+  - {name: turning, op: region, fn: "fns.py:turning", args: [[8, 8], [8, 8]]}
+  - {name: halved, op: mul_, dtypes: [f16], lhs: {shape: [30, 20], order: F}, rhs: 0.5}
+  - {name: new_cast, op: copy, input: [30, 20], out: {dtype: f16, order: F}, allocate: true}
+  - {name: bags, op: embedding_bag, input: [50, 8], index: [90], offsets: [7], weights: [90]}
+  - {name: reversed, op: add, lhs: {shape: [25, 9], strides: [-1, 25]}, rhs: [9], allocate: true}
+  - name: reversed_rows
+    op: index_add
+    dim: 0
+    input: {shape: [25, 9], strides: [-1, 25]}
+    index: {shape: [30], strides: [-1]}
+    source: [30, 9]
+    out: {strides: [9, -1]}
+"""
+
+
 def mul_case(name, rows=300, width=200):
     width += MULS.index(name)
     lhs = f"{{shape: [{width}, {rows}], permute: [1, 0]}}"
@@ -134,7 +168,7 @@ def measure(folder, device, backends, cases):
 
 @pytest.fixture(scope="module")
 def run(tmp_path_factory):
-    cases = "".join(mul_case(name) for name in MULS if "stream" not in name) + CASES
+    cases = "".join(mul_case(name) for name in MULS if "stream" not in name) + CASES + HONEST
     return measure(tmp_path_factory.mktemp("impostors"), "cpu", ["late", "empty"], cases)
 
 
@@ -181,12 +215,28 @@ def test_a_write_to_an_input_while_timed_costs_only_its_own_cell(run):
 
 def test_honest_backends_are_never_refused(run):
     honest = run.results.filter(
-        run.results["backend"] != "cheat", run.results["benchmark"] != "dead"
+        run.results["backend"] != "cheat", ~run.results["benchmark"].is_in(["dead", "turning"])
     )
     assert set(honest["status"]) == {"ok", "unsupported"}
     assert cell(run, "honest")["status"] == cell(run, "honest", "late")["status"] == "ok"
     assert cell(run, "fresh_rows", "rust")["status"] == "ok"
     assert cell(run, "fresh_rows", "numpy")["status"] == "ok"
+
+
+@pytest.mark.parametrize("name", ["module", "halved", "new_cast", "bags"])
+def test_operands_as_users_have_them(run, name):
+    assert cell(run, name, "torch")["status"] == cell(run, name, "rust")["status"] == "ok"
+
+
+@pytest.mark.parametrize("name", ["reversed", "reversed_rows"])
+def test_negative_strides_run_wherever_there_are_no_torch_tensors(run, name):
+    assert cell(run, name, "torch")["status"] == "unsupported"
+    assert cell(run, name, "numpy")["baseline"] == "rust" and cell(run, name, "numpy")["speedup"]
+
+
+def test_a_region_that_turns_an_argument_is_refused_for_all(run):
+    rows = run.results.filter(benchmark="turning")
+    assert set(rows["status"]) == {"error"} and rows["detail"].str.contains("x.t_").all()
 
 
 def test_an_updated_argument_is_restored_before_it_overflows(run):

@@ -9,6 +9,9 @@ BUILT_IN = {
     "triton": "runners.triton_ops",
 }
 
+ONE_THREAD = ("numpy",)
+"""Those that run alike at every thread count."""
+
 DEFAULT_DEVICES = ("cpu",)
 
 BUILT_IN_DEVICES: dict[str, tuple[str, ...]] = dict.fromkeys(BUILT_IN, DEFAULT_DEVICES) | {

@@ -10,13 +10,12 @@ from typing import Any
 from torch import Tensor
 
 from runners.kernels.calls import Call
-from runners.kernels.tensors import layout_of
 from runners.ops import OPS, Op
-from runners.ops.layout import DTYPES, Layout
+from runners.ops.layout import DTYPES
 from runners.ops.reductions import axes_of
 from runners.ops.reversal import forwards
 from runners.worker.backends.spelling import numbers_as_tensors
-from runners.worker.operands import Backwards
+from runners.worker.operands import Backwards, forward_tensor, layout_with_signs
 from runners.worker.protocol import CellFailure
 
 _CPU, _UNSUPPORTED = 1, 1
@@ -105,7 +104,7 @@ class Bound:
     def _words(self, with_data: bool) -> list[int]:
         """The C function's arguments."""
         words = [ctypes.addressof(self._call)]
-        first = _layout(next(iter(self._arguments.values())))
+        first = layout_with_signs(next(iter(self._arguments.values())))
         for name, role in self._op.roles.items():
             value = self._arguments[name]
             if role == "dim":
@@ -127,18 +126,14 @@ class Bound:
         return words
 
 
-def _layout(operand: Tensor | Backwards) -> Layout:
-    return operand.layout if isinstance(operand, Backwards) else layout_of(operand)
-
-
 def _described(operand: Tensor | Backwards, with_data: bool) -> _Tensor:
-    layout = _layout(operand)
+    layout = layout_with_signs(operand)
     if layout.conj or layout.neg:
         raise NotImplementedError("DLPack cannot describe a conjugate or negative view")
     dtype, rank = DTYPES[layout.dtype], len(layout.shape)
     shape, strides = ((c_int64 * (rank + 1))(*each) for each in (layout.shape, layout.strides))
     code = _CODES.get(layout.dtype, _CODES[dtype.kind])
-    lowest = (operand.tensor if isinstance(operand, Backwards) else operand).data_ptr()
+    lowest = forward_tensor(operand).data_ptr()
     data = lowest + forwards(layout)[1] * dtype.size if with_data else None
     return _Tensor(data, (_CPU, 0), rank, code, 8 * dtype.size, 1, shape, strides, 0)
 

@@ -14,6 +14,7 @@ import torch
 from torch import Tensor
 
 from runners.kernels.storage import storage_of, tensors_in
+from runners.worker.checking.arrays import unequal_blocks
 from runners.worker.checking.duplicates import Duplicates
 from runners.worker.checking.recasting import Recast, is_inexact
 
@@ -55,12 +56,16 @@ class Standard:
         self.idle: list[Tensor | None] = [*[None] * returned, *(args[at] for at in written)]
         """What an argument holds if nothing is done."""
         self._trials = 0
+        self._refusing: dict[int, bool] = {}
+        self._accepted: dict[int, Tensor] = {}
+        """The last legal value of each result that was not PyTorch's own. Most calls repeat it."""
 
     def problem(self, results: Sequence[Tensor]) -> str | None:
         """Why these cannot be the function's results, if they cannot."""
         for at, got in enumerate(results):
             got = got.to(self.eager[at].device)
-            if _identical(got, self.eager[at]):
+            known = (self._accepted.get(at), self.eager[at])
+            if any(each is not None and _identical(got, each) for each in known):
                 continue
             tolerance = self.tolerances[at]
             while (wrong := tolerance.worst(got)) is not None:
@@ -71,6 +76,7 @@ class Standard:
                         f"`{self.names[at]}{where or ''}` is {found}; expected {expected}, or no "
                         f"more than {tolerance.factor:.0f} times PyTorch's own error"
                     )
+            self._accepted[at] = got.clone()
         return None
 
     def admits(self, number: int, values: Tensor, at: Tensor) -> Tensor:
@@ -82,14 +88,23 @@ class Standard:
 
     def is_telling(self, results: Sequence[Tensor]) -> bool:
         """Whether doing nothing would have failed, and an answer that is 10% off too."""
-        pairs = zip(self.eager, self.idle, strict=True)
-        nulls = [torch.zeros_like(e) if t is None else t for e, t in pairs]
-        if all(map(_says_nothing, self.eager, nulls)):
-            return False
-        return all(
-            _identical(got.to(null.device), self.eager[at]) or self.tolerances[at].refuses(null)
-            for at, (got, null) in enumerate(zip(results, nulls, strict=True))
+        return self._says_something and all(
+            self._refusing.get(at) or _identical(got.to(eager.device), eager) or self._refuses(at)
+            for at, (got, eager) in enumerate(zip(results, self.eager, strict=True))
         )
+
+    def _null(self, at: int) -> Tensor:
+        idle = self.idle[at]
+        return torch.zeros_like(self.eager[at]) if idle is None else idle
+
+    @cached_property
+    def _says_something(self) -> bool:
+        return not all(_says_nothing(each, self._null(at)) for at, each in enumerate(self.eager))
+
+    def _refuses(self, at: int) -> bool:
+        if at not in self._refusing:
+            self._refusing[at] = self.tolerances[at].refuses(self._null(at))
+        return self._refusing[at]
 
     @cached_property
     def tolerances(self) -> list["Tolerance"]:
@@ -123,6 +138,7 @@ class Standard:
         if self._trials == TRIALS or not tolerance.is_thin:
             return False
         self._trials += 1
+        self._refusing.clear()
         wide = self._run(Recast(torch.float64), self._trials)
         self._learn(self.tolerances, self._run(None, self._trials), wide, self._trials)
         return True
@@ -274,7 +290,13 @@ def _says_nothing(result: Tensor, null: Tensor) -> bool:
 
 
 def _identical(first: Tensor, second: Tensor) -> bool:
-    return torch.equal(first, second) or bool(_close(first, second, 0, 0).all())
+    """Whether they have the same values, where any NaN is like another."""
+    first, second = first.contiguous(), second.contiguous()
+    if any(each.is_cuda or each.is_conj() or each.is_neg() for each in (first, second)):
+        return torch.equal(first, second) or bool(_close(first, second, 0, 0).all())
+    flat = [each.as_strided((each.numel(),), (1,)) for each in (first, second)]
+    raw = (each.detach().view(torch.uint8).numpy().view(f"V{first.itemsize}") for each in flat)
+    return all(_close(flat[0][at], flat[1][at], 0, 0).all() for at in unequal_blocks(*raw))
 
 
 def _close(first: Tensor, second: Tensor, relative: float, absolute: float) -> Tensor:

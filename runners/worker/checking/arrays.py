@@ -1,5 +1,6 @@
 """Operands as NumPy arrays, which is how the reference sees them."""
 
+import ctypes
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise, product
@@ -47,6 +48,8 @@ FEWEST_SHARED = 16
 _Items = TypeVar("_Items", bound=Sequence[Any])
 _Part = TypeVar("_Part")
 _THREADS = ThreadPoolExecutor()
+_memcmp = ctypes.CDLL(None).memcmp
+_memcmp.argtypes = (ctypes.c_void_p, ctypes.c_void_p, ctypes.c_size_t)
 
 
 class Stored(NamedTuple):
@@ -182,6 +185,21 @@ def assign(target: Stored, keys: Sequence[Key], values: Callable[[Key], Array]) 
             view[key] = values(key) if view.ndim else values(key).reshape(())
 
     in_parts(part, keys)
+
+
+def same_bits(first: Array, second: Array) -> bool:
+    """For contiguous arrays of one size. NumPy's `==` would also write a mask, and refuse NaNs."""
+    return not _memcmp(first.ctypes.data, second.ctypes.data, first.nbytes)
+
+
+def unequal_blocks(first: Array, second: Array) -> list[slice]:
+    """Where two contiguous vectors have other bits."""
+
+    def part(starts: range) -> list[slice]:
+        pieces = (slice(start, start + BLOCK) for start in starts)
+        return [piece for piece in pieces if not same_bits(first[piece], second[piece])]
+
+    return [piece for found in in_parts(part, range(0, len(first), BLOCK)) for piece in found]
 
 
 def exactly(got: Array, expected: Array) -> Array:

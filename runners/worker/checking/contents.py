@@ -1,6 +1,5 @@
 """What every byte of the shared pages holds before a call, and how to put it back."""
 
-import ctypes
 from collections.abc import Iterator
 from functools import cached_property
 from itertools import cycle
@@ -22,6 +21,7 @@ from runners.worker.checking.arrays import (
     is_inexact,
     least_normal,
     narrow,
+    same_bits,
     storage_dtype,
     widen,
 )
@@ -39,14 +39,6 @@ values, and small, so that a block stays in L2 while it is copied or compared.""
 
 FEW_TERMS = 16
 """In a long sum of so few among zeros, the rounding hides no term's last bits."""
-
-_memcmp = ctypes.CDLL(None).memcmp
-_memcmp.argtypes = (ctypes.c_void_p, ctypes.c_void_p, ctypes.c_size_t)
-
-
-def same_bits(first: Array, second: Array) -> bool:
-    """For contiguous arrays of one size. NumPy's `==` would also write a mask, and refuse NaNs."""
-    return not _memcmp(first.ctypes.data, second.ctypes.data, first.nbytes)
 
 
 class Tiled(NamedTuple):

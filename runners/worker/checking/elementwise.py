@@ -92,6 +92,12 @@ _MOVES = ("copy", "neg", "conj", "where")
 """Those that do no arithmetic, even on complex numbers."""
 
 
+def _nearly(got: Array, expected: Array, dtype: str) -> Array:
+    bound = ROUNDINGS * unit(dtype) * np.maximum(abs(expected), least_normal(dtype))
+    # Which part of a complex infinity turns NaN depends on the formula.
+    return np.where(np.isfinite(expected), abs(got - expected) <= bound, ~np.isfinite(got))
+
+
 class ElementwiseReference:
     """`original` gives the elements that the target had before the op."""
 
@@ -148,22 +154,28 @@ class ElementwiseReference:
         assign(target, keys, self.values)
 
     def legality(self, offsets: Array, device: str) -> Legality:
+        def legal(got: Array, expected: Array) -> Array:
+            found = alike(got, expected, self._function.signed)
+            if np.iscomplexobj(got) and self._name in ("add", "sub", "mul"):
+                found |= _nearly(got, expected, self._target.dtype)
+            if len(at := np.flatnonzero(~found)):
+                found[at] = self._is_legal_too(offsets[at], got[at], expected[at], device)
+            return found
+
+        return legal
+
+    def _is_legal_too(self, offsets: Array, got: Array, expected: Array, device: str) -> Array:
+        """Goes back to the inputs of elements that are not what was expected."""
         inside, points = self._target.points(offsets)
         stored = {
             name: self._original(offsets) if name == self._op.target else np.ravel(view[points])
             for name, view in self._views.items()
         }
-
-        def legal(got: Array, expected: Array) -> Array:
-            found = alike(got, expected, self._function.signed)
-            if not found.all():
-                found |= self._near(got, expected, self._widened(stored), device)
-            if not found.all():
-                rest = {name: values[~found] for name, values in stored.items()}
-                found[~found] = exactly(got[~found], self._pytorch(rest, device))
-            return np.where(inside, found, exactly(got, expected))
-
-        return legal
+        found = self._near(got, expected, self._widened(stored), device)
+        if not found.all():
+            rest = {name: values[~found] for name, values in stored.items()}
+            found[~found] = exactly(got[~found], self._pytorch(rest, device))
+        return np.asarray(found & inside)
 
     def _near(self, got: Array, expected: Array, inputs: dict[str, Array], device: str) -> Array:
         common, dtype, roundings = self._common, self._target.dtype, self._function.roundings
@@ -197,7 +209,6 @@ class ElementwiseReference:
         if not (roundings or is_complex):
             return np.asarray(near & (got != expected))
         if is_complex:
-            # Which part of a complex infinity turns NaN depends on the formula.
             near |= ~np.isfinite(expected) & ~np.isfinite(got)
         for value in operands if roundings else ():
             if is_complex or self._name in ("silu", "gelu"):  # formulas give a limit, or NaN

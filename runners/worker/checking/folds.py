@@ -94,13 +94,14 @@ class FoldReference:
         dtype = self._target.dtype
         if self._reduce in ("amax", "amin") or not is_inexact(dtype):
             return lambda got, expected: alike(got, expected, signed=False)
-        inside, points = self._target.points(offsets)
-        exact, bound = (np.ravel(each[points]) for each in self._bounded)
-        if device == "cuda" and dtype != "f16":  # where atomics flush subnormals
-            bound = bound + least_normal(dtype) * self.most_updates()
 
         def legal(got: Array, expected: Array) -> Array:
-            same = alike(got, expected, signed=False)
+            if (same := alike(got, expected, signed=False)).all():
+                return same
+            inside, points = self._target.points(offsets)
+            exact, bound = (np.ravel(each[points]) for each in self._bounded)
+            if device == "cuda" and dtype != "f16":  # where atomics flush subnormals
+                bound = bound + least_normal(dtype) * self.most_updates()
             near = abs(got - exact) <= bound
             # Near the dtype's end a result may overflow. A complex one then turns NaN too.
             overflows = ~np.isfinite(widen(narrow(abs(exact) + bound, dtype), dtype))

@@ -22,13 +22,13 @@ from runners.worker.checking.arrays import (
     Stored,
     alike,
     blocks,
-    in_parts,
     is_inexact,
     least_normal,
     precise,
+    unequal_blocks,
     widen,
 )
-from runners.worker.checking.contents import POISON, same_bits
+from runners.worker.checking.contents import POISON
 from runners.worker.checking.judge import CaseJudge, Expectation
 from runners.worker.checking.reference import ElementwiseReference, FoldReference
 from runners.worker.operands import turned
@@ -103,7 +103,7 @@ class OpJudge(CaseJudge):
                 at = int(np.argmin(legal))
                 stored = self._target.storage[offsets[at : at + 1]]
                 raise CellFailure("wrong", self._explain(offsets[at], stored, expected[at]))
-        if differed and self.filling == "timed":  # the audits then cost only a comparison
+        if differed and self._sample is None:  # to repeat it then costs only a comparison
             self._accepted = {request.device: self._target.storage.copy()}
         return True
 
@@ -151,7 +151,7 @@ class OpJudge(CaseJudge):
                 yield offsets
             return
         found, count = [], 0
-        for piece in _unequal_blocks(got, expected):
+        for piece in unequal_blocks(got, expected):
             found.append(piece.start + _differing(got[piece], expected[piece]))
             count += len(found[-1])
             if count >= (BATCH if self._op.family == "write" else 0):
@@ -232,7 +232,7 @@ class OpJudge(CaseJudge):
     def _changed(self, expected: Array) -> Array:
         """Offsets at which a variant's outcome differs, from each run of such offsets."""
         found = [np.empty(0, np.int64)]
-        for piece in _unequal_blocks(expected, self._expected):
+        for piece in unequal_blocks(expected, self._expected):
             found.append(piece.start + _differing(expected[piece], self._expected[piece]))
         offsets = np.concatenate(found)
         starts = offsets[np.diff(offsets, prepend=-2) > 1]
@@ -243,8 +243,7 @@ class OpJudge(CaseJudge):
     ) -> Expectation:
         @cache
         def legality() -> Legality:
-            with changes.applied(self.contents.stored, variant.changes):
-                return self.contents.reference().legality(offsets, device)
+            return self.contents.reference().legality(offsets, device)
 
         def problem(reading: bytes) -> str | None:
             if reading == expected.tobytes():
@@ -253,7 +252,8 @@ class OpJudge(CaseJudge):
                 np.frombuffer(reading, expected.dtype),
                 widen(expected, self._target.dtype),
             )
-            legal = legality()(widen(got, self._target.dtype), wanted)
+            with changes.applied(self.contents.stored, variant.changes):
+                legal = legality()(widen(got, self._target.dtype), wanted)
             at = int(np.argmin(legal))
             return None if legal[at] else self._explain(offsets[at], got[at : at + 1], wanted[at])
 
@@ -269,14 +269,6 @@ class OpJudge(CaseJudge):
         found = f"is {widen(stored, self._target.dtype)[0]}"
         found = "was never written" if _is_poison(stored)[0] else found
         return f"`{self._name}[{position}]` {found}; expected {expected}"
-
-
-def _unequal_blocks(first: Array, second: Array) -> list[slice]:
-    def part(starts: range) -> list[slice]:
-        pieces = (slice(start, start + BLOCK) for start in starts)
-        return [piece for piece in pieces if not same_bits(first[piece], second[piece])]
-
-    return [piece for found in in_parts(part, range(0, len(first), BLOCK)) for piece in found]
 
 
 def _differing(first: Array, second: Array) -> Array:

@@ -31,10 +31,10 @@ class Referee:
                     ("cpu",), self._job.cpus, simd=simd_level(), crate=STRIDED_KERNEL_VERSION
                 )
             case protocol.Release(), _:
-                if self._judge and arena_bytes(self._judge.case) > KEPT_BYTES:
-                    self._judge = None
+                is_large = self._judge and arena_bytes(self._judge.case) > KEPT_BYTES
+                self._forget()
+                if is_large:
                     linux.return_freed_memory()
-                self._judge = None
                 if torch.cuda.is_initialized():
                     torch.cuda.empty_cache()
             case Fill() as fill, _:
@@ -53,12 +53,20 @@ class Referee:
                 raise TypeError(f"the referee cannot answer {request} now")
         return None
 
+    def _forget(self) -> None:
+        """Frees a judge's outcomes at once, for the next to reuse. Its closures would keep them."""
+        if self._judge:
+            vars(self._judge).clear()
+        self._judge = None
+
     def _fill(self, fill: Fill) -> CaseJudge:
         if fill.case.op == "region":
             from runners.worker.checking.region_judge import RegionJudge
 
-            self._judge = RegionJudge(fill, self._pages, self._job.seed, self._judge)
+            judge = RegionJudge(fill, self._pages, self._job.seed, self._judge)
+            self._forget()
+            self._judge = judge
         else:
-            self._judge = None  # its expected outcome makes room for the next
+            self._forget()
             self._judge = OpJudge(fill, self._pages, self._job.seed)
         return self._judge

@@ -29,7 +29,7 @@ mod _native {
         executor::{get_num_threads, set_num_threads},
         kernel::{Kernel, Template, compile},
         native::Loop,
-        peer::{peer_gather, peer_mul, peer_scatter},
+        peer::{peer_erased, peer_gather, peer_mul, peer_scatter},
         stream::Stream,
         tape::Replay,
     };

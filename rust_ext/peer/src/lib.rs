@@ -2,6 +2,7 @@
 
 #[path = "../../../configs/peers/strided_adapter.rs"]
 mod adapter;
+mod erased;
 
 use std::ops::Range;
 use std::slice;
@@ -10,6 +11,7 @@ use adapter::{Axes, Gather, Product, Scatter};
 use stridebench_kernels::{DType, Slots, with_element};
 use strided_kernel::{GatherIndex, Result};
 
+pub use erased::{Erased, ErasedView};
 pub use strided_kernel::StridedError;
 
 /// The version that `Cargo.toml` pins.
