@@ -40,6 +40,7 @@ CHAINS = {
     "a roll of two axes": (lambda x, y, w: (x * 2).roll((1, -3), (1, 2)), 1),
     "a padding": (lambda x, y, w: F.pad(x + y, (1, 2, 3, 0)), 1),
     "a flip": (lambda x, y, w: (x + y).flip(0, 2) * w, 1),
+    "bags of a 2-D index": (lambda x, y, w: F.embedding_bag(torch.arange(4).view(2, 2), x[0]), 3),
     "two sums": (lambda x, y, w: (x * y).sum(-1) / y.abs().sum(-1), 1),
     "columns, reduced and used again": (lambda x, y, w: x - x.mean(0), 2),
     "costly and broadcast": (lambda x, y, w: x * w.exp(), 2),

@@ -20,6 +20,7 @@ from runners.kernels.regions.decompositions import decompositions
 from runners.kernels.regions.errors import ELSEWHERE, summary
 from runners.kernels.regions.works import work_of
 from runners.kernels.storage import Storage, placed_like, storage_of, tensors_in, with_tensors
+from runners.ops import OPS
 
 
 class Step(NamedTuple):
@@ -141,6 +142,9 @@ def _add_step(graph: Graph, operator: Operator, result: Any) -> None:
     if operator.is_allocation:
         return
     work = work_of(operator, result, graph.constant)
+    if operator.name == "arange":
+        counted = operator.overload(**operator.arguments)
+        work = Call(OPS["copy"], {"input": graph.capture(counted), "out": result})
     if work and work.op.name == "copy" and _addresses(work.tensors[0]) == _addresses(result):
         # `x[:2] *= w` ends by assigning the slice to itself.
         return

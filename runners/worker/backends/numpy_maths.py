@@ -68,7 +68,7 @@ def copy(input: Tensor, *, out: Out = None) -> Call:
 def _ufunc(ufunc: Any, *constants: Any, floats: bool = False) -> Spelled:
     def spell(*operands: Any, out: Out = None) -> Call:
         dtype = held = _dtype(*operands, floats=floats)
-        if dtype == np.float16 and not all(np.ndim(_operand(each, dtype)) for each in operands):
+        if dtype == np.float16 and not all(np.ndim(_operand(x, np.float64)) for x in operands):
             held = np.dtype(np.float32)  # or a number would be rounded to f16 first
         arrays = [_operand(each, held) for each in (*operands, *constants)]
         plain = all(each.dtype == held for each in arrays)
