@@ -140,17 +140,17 @@ def _is_sound(chain: Chain, step: Pass) -> bool:
 
 
 def _is_computed_once(chain: Chain, producer: Pass, reads: Reads) -> bool:
-    """Whether no point is computed twice. What only moves data may also be broadcast."""
-    count = _elements if _only_moves(producer) else _points
+    """Whether no point is computed twice, but for a broadcast that costs nothing."""
     size = _elements(producer, producer.target) * DTYPES[chain.dtype(producer.target)].size
-    return sum(count(step, read) * DTYPES[chain.dtype(read)].size for step, read in reads) <= size
+    taken = sum(_elements(step, read) * DTYPES[chain.dtype(read)].size for step, read in reads)
+    return taken <= size and all(_broadcasts_freely(producer, *read) for read in reads)
 
 
 def _is_cheaper_than_storing(chain: Chain, producer: Pass, reads: Reads) -> bool:
     ops = [node.op for node in producer.expression if node.op not in _MOVING]
     if len(ops) > MOST_RECOMPUTED or any(op in TRANSCENDENTAL + REDUCTIONS for op in ops):
         return False
-    if not _only_moves(producer) and any(_points(*read) > _elements(*read) for read in reads):
+    if not all(_broadcasts_freely(producer, *read) for read in reads):
         return False
     size, elements = DTYPES[chain.dtype(producer.target)].size, prod(producer.shape)
     operands = sum(_elements(producer, p) * DTYPES[chain.dtype(p)].size for p in producer.reads)
@@ -171,20 +171,26 @@ def _spreads_over_its_rows(chain: Chain, producer: Pass, reads: Reads) -> bool:
     return rows >= MANY_ROWS or prod(reader.shape) <= rows * SHORT_ROW
 
 
-def _only_moves(step: Pass) -> bool:
-    return (
-        all(n.op in _MOVING for n in step.expression) if step.expression else len(step.factors) == 1
-    )
+def _broadcasts_freely(producer: Pass, reader: Pass, read: Access) -> bool:
+    """Whether `read` is no broadcast, or one of a value that is as quick to make as to load."""
+    if prod(_extents(reader, read)) == _elements(reader, read):
+        return True
+    is_product = not producer.expression and len(producer.factors) > 1
+    if is_product or any(node.op not in _MOVING for node in producer.expression):
+        return False
+    # An index for each element rules out vector loads.
+    scattered = any(_moves_innermost(producer, lookup) for lookup in producer.lookups)
+    return not (scattered and _moves_innermost(reader, read))
+
+
+def _moves_innermost(step: Pass, part: Access | Lookup) -> bool:
+    return any(own and its == 1 for own, its in zip(part.strides, step.target.strides, strict=True))
 
 
 def _extents(step: Pass, part: Access | Lookup) -> Shape:
     windows = part.windows if isinstance(part, Access) else ()
     lengths = {window.axis: window.stop - window.start for window in windows}
     return tuple(lengths.get(axis, extent) for axis, extent in enumerate(step.shape))
-
-
-def _points(step: Pass, part: Access) -> int:
-    return prod(_extents(step, part))
 
 
 def _elements(step: Pass, part: Access | Lookup) -> int:
