@@ -5,7 +5,7 @@ import re
 import pytest
 from triton.backends.compiler import GPUTarget
 
-from runners.kernels.triton.build import build, numbers_of, variant_of
+from runners.kernels.triton.build import build, numbers_of, slots_of, variant_of
 from runners.kernels.triton.plan import schedule
 from runners.ops import OPS
 from runners.ops.layout import Layout
@@ -39,7 +39,7 @@ def test_every_path_compiles_to_the_parameters_that_a_launch_passes(name):
         declared = re.findall(r"\.param \.[ub](32|64) [^\n]*run_pass_param", kernel.asm["ptx"])
         passed = ["64" if kind[0] == "*" else kind[1:] for kind in variant.parameters]
         assert declared[:-2] == passed  # Triton adds two scratch pointers.
-        assert len(passed) == len(slots) + len(numbers_of(plan))
+        assert len(passed) == len(slots_of(plan)) + len(numbers_of(plan))
         assert ("__assertfail" in kernel.asm["ptx"]) == plan.indexed.value
 
 

@@ -47,7 +47,8 @@ class Variant(NamedTuple):
 
 
 def variant_of(plan: Plan, slots: Sequence[Layout]) -> Variant:
-    vector = plan.vector.value
+    vector, used = plan.vector.value, slots_of(plan)
+    slots = [slots[slot] for slot in used]
     constants = []
     alignments: list[tuple[Path, int]] = []
     for slot, layout in enumerate(slots):
@@ -55,7 +56,9 @@ def variant_of(plan: Plan, slots: Sequence[Layout]) -> Variant:
         known = VECTOR_BYTES if layout.aligned and vector > 1 else DTYPES[layout.dtype].size
         alignments.append(((0, slot), known))
     for path, names, leaf in _leaves(plan, (1,)):
-        if isinstance(leaf, tl.constexpr):
+        if names[-1] == "slot":
+            constants.append((path, used.index(leaf.value)))
+        elif isinstance(leaf, tl.constexpr):
             constants.append((path, leaf.value))
         elif names[-1] == "points":
             alignments.append((path, plan.dimensions[path[2]].grain.value))
@@ -64,6 +67,11 @@ def variant_of(plan: Plan, slots: Sequence[Layout]) -> Variant:
     pointers = tuple(_POINTERS[layout.dtype] for layout in slots)
     types = _types(plan, "", plan.wide.value)
     return Variant(pointers, types, tuple(constants), tuple(alignments), plan.warps.value)
+
+
+def slots_of(plan: Plan) -> list[int]:
+    """The slots that its kernel is given. They are numbered anew, so programs share kernels."""
+    return [*{leaf.value: None for _, names, leaf in _leaves(plan, ()) if names[-1] == "slot"}]
 
 
 def numbers_of(plan: Plan) -> tuple[int, ...]:

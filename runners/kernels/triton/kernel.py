@@ -7,6 +7,7 @@ turn the constants in them into run-time values. In Triton 3.6, `len` fails on t
 
 import triton
 import triton.language as tl
+from triton.language.extra.cuda import gdc_launch_dependents, gdc_wait
 
 from runners.kernels.triton.arithmetic import chosen, combined
 from runners.kernels.triton.atomics import add_histogram, any_of, combine_shared
@@ -27,6 +28,9 @@ from runners.kernels.triton.rows import run_rows
 
 @triton.jit
 def run_pass(pointers, plan):
+    if plan.chained:
+        gdc_wait()
+        gdc_launch_dependents()
     rank: tl.constexpr = len(plan.dimensions)
     remaining = tl.program_id(0)
     tiles = ()

@@ -6,16 +6,20 @@ from typing import NamedTuple
 
 import torch
 import triton
+import triton.language as tl
 
 from runners._native import Launches
 from runners.kernels.dispatch import Compiled
-from runners.kernels.triton.build import Variant, build, numbers_of, variant_of
+from runners.kernels.triton.build import Variant, build, numbers_of, slots_of, variant_of
 from runners.kernels.triton.kernel import run_pass
 from runners.kernels.triton.locality import WARP
 from runners.kernels.triton.parameters import INTERPRETED, Plan
 from runners.kernels.triton.plan import schedule
 from runners.ops.program import Program
 from runners.ops.symbols import evaluated
+
+CHAINS_FROM = (9, 0)
+"""The first GPUs with programmatic dependent launch."""
 
 
 class Launch(NamedTuple):
@@ -24,6 +28,9 @@ class Launch(NamedTuple):
     function: int
     threads: int
     shared_bytes: int
+    early: bool
+    """Whether it starts, and waits on the device, while the one before it ends."""
+    slots: list[int]
     programs: int
     numbers: tuple[int, ...]
 
@@ -34,10 +41,12 @@ def compile_program(program: Program) -> Compiled:
     if INTERPRETED:
         return Compiled(partial(_interpret, evaluated(plans)), scratch)
     device = torch.cuda.current_device()
-    launches = [
-        Launch(*_loaded(variant_of(plan, slots), device), plan.programs, numbers_of(plan))
-        for plan in plans
-    ]
+    chained = len(plans) > 1 and torch.cuda.get_device_capability(device) >= CHAINS_FROM
+    launches = []
+    for at, plan in enumerate(plans):
+        kernel = _loaded(variant_of(plan._replace(chained=tl.constexpr(chained)), slots), device)
+        early = chained and at > 0
+        launches.append(Launch(*kernel, early, slots_of(plan), plan.programs, numbers_of(plan)))
     return Compiled(Launches(launches, device), scratch)
 
 

@@ -171,6 +171,8 @@ class Plan(NamedTuple):
     vector: tl.constexpr
     """The most elements that a thread should move in one access."""
     warps: tl.constexpr
+    chained: tl.constexpr = tl.constexpr(False)
+    """Whether it may start before the last launch has ended, and lets the next one do so."""
 
     @property
     def programs(self) -> int:

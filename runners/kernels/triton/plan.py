@@ -40,7 +40,7 @@ from runners.kernels.triton.sweeps import expression_of, has_rows, unrolled
 from runners.kernels.triton.tiling import Tiling, tile
 from runners.kernels.triton.widening import Stage, widened
 from runners.ops.expression import held
-from runners.ops.layout import DTYPES, Layout
+from runners.ops.layout import DTYPES, Layout, Shape
 from runners.ops.program import Access, Extra, Lookup, Pass, Program, Window
 from runners.ops.rules import Builder
 
@@ -145,7 +145,7 @@ class _Planner:
         if segments:
             onward, _, across = segments.strides
             starts = self._walk(segments._replace(strides=(onward, 0, across)))
-            ragged = Segments(starts, self._walk(Access(0, (1, 0, 0))), step.shape[0] - 1, onward)
+            ragged = Segments(starts, self._position((1, 0, 0)), step.shape[0] - 1, onward)
         return Rows(
             tl.constexpr(rows.group),
             # If it knew of a leap of 1, the compiler would lay threads along those points too.
@@ -161,8 +161,7 @@ class _Planner:
         return tuple(tl.constexpr(int(blocks[group])) for group in self.places)
 
     def _moves(self, access: Access, group: int) -> bool:
-        axes = self.tiling.groups[group].axes
-        return any(part.strides[axis] for part in (access, *access.lookups) for axis in axes)
+        return any(_moves_along(access, axis) for axis in self.tiling.groups[group].axes)
 
     def _ledger(self) -> Ledger:
         updates, columns = map(self._walk, self.stage.step.factors[-2:])
@@ -197,7 +196,11 @@ class _Planner:
         return Index(self._walk(lookup), _high(lookup), tl.constexpr(lookup.wrap), digits)
 
     def _interval(self, window: Window) -> Interval:
-        return Interval(self._walk(Access(0, window.strides)), window.start, window.stop)
+        return Interval(self._position(window.strides), window.start, window.stop)
+
+    def _position(self, strides: Shape) -> Walk:
+        """A walk that only counts, and touches no memory."""
+        return self._walk(Access(self.step.target.slot, strides))
 
     def _walk(self, operand: Access | Lookup, mirrored: bool = False) -> Walk:
         terms, own = [], self.places[self._quickest(operand)]
@@ -271,11 +274,14 @@ def _tamed(step: Pass) -> Pass:
             k._replace(digits=tuple((n, stride if n > 1 else 1) for n, stride in k.digits))
             for k in access.lookups
         )
-        parts = (access, *lookups)
-        windows = (w for w in access.windows if any(part.strides[w.axis] for part in parts))
+        windows = (w for w in access.windows if _moves_along(access, w.axis))
         return access._replace(lookups=lookups, windows=tuple(windows))
 
     return step._replace(target=tamed(step.target), factors=tuple(map(tamed, step.factors)))
+
+
+def _moves_along(access: Access, axis: int) -> bool:
+    return bool(access.strides[axis]) or any(lookup.strides[axis] for lookup in access.lookups)
 
 
 def _changes(axes: Sequence[tuple[int, int]]) -> Iterator[tuple[int, int]]:

@@ -14,13 +14,27 @@ use crate::tape::Number;
 use crate::tensor::Torch;
 
 type Handle = *mut c_void;
-#[rustfmt::skip]
-type LaunchKernel = unsafe extern "C" fn(
-    Handle, c_uint, c_uint, c_uint, c_uint, c_uint, c_uint, c_uint, Handle, *const *const i64, Handle,
-) -> c_int;
+
+/// cuda.h's `CUlaunchConfig`.
+#[repr(C)]
+struct Config {
+    grid: [c_uint; 3],
+    block: [c_uint; 3],
+    shared_bytes: c_uint,
+    stream: Handle,
+    attributes: &'static Attribute,
+    attribute_count: c_uint,
+}
+
+/// A `CUlaunchAttribute`: its id, padding, and a union of 64 bytes.
+#[repr(C)]
+struct Attribute(c_uint, [u64; 8]);
+
+/// `CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION`, set to 1.
+static START_EARLY: Attribute = Attribute(6, [1, 0, 0, 0, 0, 0, 0, 0]);
 
 struct Driver {
-    launch: LaunchKernel,
+    launch: unsafe extern "C" fn(&Config, Handle, *const *const i64, Handle) -> c_int,
     current_context: unsafe extern "C" fn(*mut Handle) -> c_int,
     push_context: unsafe extern "C" fn(Handle) -> c_int,
     pop_context: unsafe extern "C" fn(*mut Handle) -> c_int,
@@ -35,7 +49,7 @@ impl Driver {
             // SAFETY: the fields have the types that cuda.h gives these functions.
             unsafe {
                 Ok(Self {
-                    launch: library.function(c"cuLaunchKernel")?,
+                    launch: library.function(c"cuLaunchKernelEx")?,
                     current_context: library.function(c"cuCtxGetCurrent")?,
                     push_context: library.function(c"cuCtxPushCurrent_v2")?,
                     pop_context: library.function(c"cuCtxPopCurrent_v2")?,
@@ -72,6 +86,8 @@ struct Launch {
     function: usize,
     threads: c_uint,
     shared_bytes: c_uint,
+    early: bool,
+    slots: Vec<usize>,
     programs: Number,
     numbers: Vec<Number>,
 }
@@ -105,14 +121,21 @@ impl Launches {
             let numbers: SmallVec<[i64; 64]> =
                 launch.numbers.iter().map(|number| number.given(results)).collect();
             // A narrower parameter is the first bytes of its i64. Triton adds two scratch pointers.
+            let pointers = launch.slots.iter().map(|&slot| &addresses[slot]);
             let parameters: SmallVec<[_; 64]> =
-                addresses.iter().chain(&numbers).chain(&[0, 0]).map(from_ref).collect();
+                pointers.chain(&numbers).chain(&[0, 0]).map(from_ref).collect();
             let [function, stream] = [launch.function, stream].map(with_exposed_provenance_mut);
-            let (grid, block) = (launch.programs.given(results) as c_uint, launch.threads);
-            let (shared, all) = (launch.shared_bytes, parameters.as_ptr());
+            let config = Config {
+                grid: [launch.programs.given(results) as c_uint, 1, 1],
+                block: [launch.threads, 1, 1],
+                shared_bytes: launch.shared_bytes,
+                stream,
+                attributes: &START_EARLY,
+                attribute_count: launch.early.into(),
+            };
             // SAFETY: the caller's promise. The driver copies the parameters before it returns.
             driver.check(unsafe {
-                (driver.launch)(function, grid, 1, 1, block, 1, 1, shared, stream, all, null_mut())
+                (driver.launch)(&config, function, parameters.as_ptr(), null_mut())
             })
         };
         // A launch waits if the device's queue is full.
