@@ -81,7 +81,7 @@ def assert_as_good(found, expected, exact, ulps, scale=None):
 
 def seeds(library, op):
     # Each new layout costs Triton a compilation.
-    return [f"{op} {at}" for at in range(60 if library.device == "cpu" else 5)]
+    return [f"{op} {at}" for at in range(60 if library.device == "cpu" else 8)]
 
 
 def with_torch(name, arguments):

@@ -7,13 +7,15 @@ import json
 from collections.abc import Callable
 from contextlib import ExitStack
 from functools import partial
+from math import inf, nan
 from typing import NamedTuple
 from unittest.mock import patch
 
 import torch
 
 from runners.kernels.tensors import layout_of, torch_dtype
-from runners.kernels.triton import row_tiling, splitting, tiling, widening
+from runners.kernels.triton import plan, row_tiling, splitting, tiling, widening
+from runners.kernels.triton.pieces import pieces
 from runners.ops import OPS
 from runners.ops.layout import Layout
 from runners.ops.program import Access, Lookup, Pass, Program
@@ -74,8 +76,8 @@ def reduction(dtype, reduce, rows=19, include_self=True):
         source = torch.tensor(units)[torch.randint(4, source.shape)].to(source.dtype)
     input = values(dtype, rows, 3)
     if reduce in ("amax", "amin") and source.is_floating_point():
-        source[5, 0], source[6, 1] = float("nan"), -float("nan")
-        input[1], input[2] = float("nan"), -float("nan")
+        source[5, 0], source[6, 1] = nan, -nan
+        input[1], input[2] = nan, -nan
     index = torch.randint(19, (70, 3))
     return from_op("scatter_reduce_", input, 0, index, source, reduce, include_self)
 
@@ -140,7 +142,7 @@ def _reduced(op, shape, dims):
     def build(v):
         input = torch.tensor([1, -1, 1j, -1j])[_index(4, *shape)] if op == "prod" else v(*shape)
         if op in ("amax", "amin") and input.is_floating_point():
-            input.view(-1)[7] = float("nan")
+            input.view(-1)[7] = nan
         kept = [n for axis, n in enumerate(shape) if axis not in dims]
         exact = op == "sum" and not (input.is_floating_point() or input.is_complex())
         return input, dims, False, torch.empty(kept, dtype=torch.int64 if exact else input.dtype)
@@ -160,8 +162,8 @@ def _bags(mode, width, starts=None, weighted=False):
 
 def _messages(combine, rows=9):
     def build(v):
-        edges = _index(30, 50, 1), v(50, 1).float(), _index(9, 50, 1)
-        return fused.messages(v(30, 24), *edges, v(rows, 24), combine)
+        edges = _index(30, 80, 1), v(80, 1).float(), _index(9, 80, 1)
+        return fused.messages(v(30, 72), *edges, v(rows, 72), combine)
 
     return _fused(build)
 
@@ -179,6 +181,13 @@ def every_function(dtype):
         value = f.apply("add", value, f.cast(f.apply(name, own), f.dtype(own)))
     divisor = f.number(3 - 4j if x.is_complex() else 7, f.dtype(own))
     return by_oracle(*f.into(torch.empty_like(x), f.apply("div", value, divisor)))
+
+
+def masked_softmax(dtype):
+    """Rows that begin with -inf, have nothing else, end in inf or hold a NaN, and a rising one."""
+    x = values(dtype, 5, 5000)
+    x[0, :4500], x[1], x[2, -1], x[3, 9], x[4] = -inf, -inf, inf, nan, torch.arange(5000) / 20
+    return Scenario(*fused.softmax(x, 1, torch.empty_like(x)), x.softmax(1))
 
 
 def backward_table(dtype):
@@ -267,11 +276,13 @@ _BUILDERS: dict[str, tuple[Callable, tuple[str, ...]]] = {
     "mean": (partial(reduction, reduce="mean"), ("f16", "f32", "c128", "i32")),
     "backward_table": (backward_table, ("f16",)),
     "functions": (every_function, ("f32", "f64", "c64")),
+    "gelu": (_lowered("gelu", lambda v: (torch.linspace(-4, 9, 300).half(), v(300))), ("f16",)),
     "flip": (_fused(lambda v: fused.flip(v(5, 64), 1, v(5, 64))), ("f16", "u8")),
     "cat": (_fused(lambda v: fused.cat([v(40, 3), v(40, 5)], 1, v(40, 8))), ("bool",)),
     "rope": (_fused(lambda v: fused.rope(v(3, 5, 32), v(5, 32), v(5, 32), v(3, 5, 32))), ("f16",)),
     "messages": (_messages("add"), ("f16",)),
     "turns_of_messages": (_messages("add", rows=40), ("f16",)),
+    "banded_messages": (_messages("add"), ("f32",)),
     "largest_message": (_messages("max"), ("f32",)),
     "sum_of_triples": (_reduced("sum", (700, 3), [1]), ("f32",)),
     "sum_of_all": (_reduced("sum", (30_001,), [0]), ("bool",)),
@@ -281,16 +292,20 @@ _BUILDERS: dict[str, tuple[Callable, tuple[str, ...]]] = {
     "mean_of_images": (_reduced("mean", (40, 6, 49), [0, 2]), ("f16",)),
     "small_mean_of_images": (_reduced("mean", (40, 6, 49), [0, 2]), ("f64",)),
     "rms_norm": (_fused(lambda v: fused.rms_norm(v(9, 200), v(200), v(9, 200))), ("f16",)),
+    "small_layer_norm": (
+        _fused(lambda v: fused.layer_norm(v(9, 96), v(96), v(96), v(9, 96))),
+        ("f32",),
+    ),
     "softmax_of_columns": (
         _fused(lambda v: fused.softmax(v(2, 50, 24), 1, v(2, 50, 24))),
         ("f32",),
     ),
-    "looped_softmax": (_fused(lambda v: fused.softmax(v(2, 3000), 1, v(2, 3000))), ("f32",)),
+    "looped_softmax": (masked_softmax, ("f32",)),
     "looped_and_split_softmax": (
         _fused(lambda v: fused.softmax(v(20_000), 0, v(20_000))),
         ("f32",),
     ),
-    "weighted_bags": (_bags("sum", 16, weighted=True), ("f16",)),
+    "many_weighted_bags": (_bags("sum", 16, weighted=True), ("f16",)),
     "ragged_bags": (_bags("mean", 24, [0, 0, 3, 90, 100]), ("f32",)),
     "many_ragged_bags": (_bags("max", 1, [0, 5, 5, 60]), ("f32",)),
 }
@@ -303,16 +318,22 @@ def scenario(name):
     return _BUILDERS[kind][0](dtype)
 
 
-def as_if_large(name):
+def as_if_large(name, points=0):
     """Scenarios are small, but most are for the paths that large passes take."""
     stack = ExitStack()
     if not name.startswith("small"):
         stack.enter_context(patch.object(tiling, "SMALL_PASS", 0))
         stack.enter_context(patch.object(splitting, "LARGE_PASS", 0))
+        stack.enter_context(patch.object(row_tiling, "BRIEF_PASS", 0))
+    if name == "cut":
+        stack.enter_context(patch.object(splitting, "POINT_LIMIT", points // 20))
+        stack.enter_context(patch.object(plan, "pieces", partial(pieces, limit=points // 20)))
+    if name.startswith("banded"):
+        stack.enter_context(patch.multiple(tiling, CACHED_BYTES=0, CACHED_BAND_BYTES=5000))
     if name.startswith("many"):
         stack.enter_context(patch.object(row_tiling, "MANY_RESULTS", 0))
     if name.startswith("looped"):
-        stack.enter_context(patch.multiple(row_tiling, MOST_WARPS=1, REVISITING_WARPS=4))
+        stack.enter_context(patch.multiple(row_tiling, MOST_WARPS=1, REREADING_WARPS=4))
     if name.startswith("turns"):
         # With so few seats, updates must probe for theirs.
         limits = {"COPY_ALWAYS": 0, "COPY_FOR_EACH_UPDATE": 0, "SPARE_SEATS": 0}
@@ -352,7 +373,7 @@ def check_drawn(seed, points, device):
     from runners.triton_ops import KERNELS
 
     program, tensors, expected = by_oracle(*fused.drawn(seed, points))
-    with as_if_large(["small", "many", "looped", "plain"][seed % 4]):
+    with as_if_large(["small", "many", "looped", "plain", "cut"][seed % 5], points):
         found = KERNELS.bind(program)(*(moved(tensor, device) for tensor in tensors))
     assert torch.equal(found.cpu(), expected), program
 
@@ -367,6 +388,21 @@ def misuse(op, bad, device):
     table, index = torch.ones(30, 8, device=device), torch.tensor([3, bad], device=device)
     source = () if op == "index_select" else (torch.ones(2, 8, device=device),)
     getattr(triton_ops, op)(table, 0, index, *source).cpu()
+
+
+def misuse_bags(index, starts, device):
+    from runners import triton_ops
+
+    index, starts = (torch.tensor(x, device=device) for x in (index, starts))
+    triton_ops.embedding_bag(torch.ones(30, 8, device=device), index, starts)
+
+
+BAD_BAGS = {
+    "index": ([3, 30], [0]),
+    "late_start": ([3, 4], [1, 2]),
+    "falling": ([3, 4, 5], [0, 2, 1]),
+    "past_the_end": ([3, 4], [0, 2**32 + 1]),
+}
 
 
 def _outcome(run, *arguments):
@@ -385,4 +421,5 @@ if __name__ == "__main__":
     outcomes |= {f"drawn-{seed}": _outcome(check_drawn, seed, 3000) for seed in DRAWN}
     for op in ("index_select", "index_copy_", "index_add_"):
         outcomes |= {f"{op}-{kind}": _outcome(misuse, op, bad) for kind, bad in BAD_INDICES.items()}
+    outcomes |= {f"bags-{kind}": _outcome(misuse_bags, *bad) for kind, bad in BAD_BAGS.items()}
     print(json.dumps(outcomes))

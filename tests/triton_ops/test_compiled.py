@@ -3,12 +3,14 @@
 import re
 
 import pytest
+import torch
 from triton.backends.compiler import GPUTarget
 
 from runners.kernels.triton.build import build, numbers_of, slots_of, variant_of
 from runners.kernels.triton.plan import schedule
 from runners.ops import OPS
 from runners.ops.layout import Layout
+from tests.triton_ops import fused
 from tests.triton_ops.scenarios import NAMES, as_if_large, scenario
 
 SM_90 = GPUTarget("cuda", 90, 32)
@@ -57,6 +59,25 @@ def test_every_path_compiles_to_the_parameters_that_a_launch_passes(name):
 def test_large_aligned_layouts_are_stored_in_whole_vectors(program):
     (kernel,) = compiled(program)
     assert instructions(kernel, "st") == {"st.global.v4.b32"}
+
+
+def half(*shape):
+    return torch.empty(shape, dtype=torch.bfloat16, device="meta")
+
+
+@pytest.mark.parametrize(
+    "program",
+    [
+        fused.rope(half(512, 32, 128), half(512, 1, 128), half(512, 1, 128), half(512, 32, 128))[0],
+        fused.flip(half(512, 4096), 1, half(512, 4096))[0],
+        fused.layer_norm(half(9000, 768), half(768), half(768), half(9000, 768))[0],
+    ],
+    ids=["rope", "flip", "layer_norm"],
+)
+def test_windows_reversals_and_rows_move_in_whole_vectors_and_stay_in_registers(program):
+    (kernel,) = compiled(program)
+    assert instructions(kernel, "ld|st") == {"ld.global.v4.b32", "st.global.v4.b32"}
+    assert kernel.metadata.shared == 0
 
 
 def test_rows_of_a_large_table_are_prefetched_and_added_in_whole_vectors():

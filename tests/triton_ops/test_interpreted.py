@@ -3,7 +3,7 @@
 import pytest
 
 from tests.interpreter.subprocesses import interpreted
-from tests.triton_ops.scenarios import BAD_INDICES, DRAWN, NAMES
+from tests.triton_ops.scenarios import BAD_BAGS, BAD_INDICES, DRAWN, NAMES
 
 
 @pytest.fixture(scope="module")
@@ -28,3 +28,9 @@ def test_a_random_pass(outcomes, seed):
 @pytest.mark.parametrize("kind", BAD_INDICES)
 def test_a_bad_index_asserts_and_makes_no_stray_access(outcomes, op, kind):
     assert outcomes[f"{op}-{kind}"].endswith("device assertion failed: index out of range")
+
+
+@pytest.mark.parametrize("kind", BAD_BAGS)
+def test_bad_bags_assert_and_make_no_stray_access(outcomes, kind):
+    cause = "index out of range" if kind == "index" else "offsets do not rise"
+    assert f"device assertion failed: {cause}" in outcomes[f"bags-{kind}"]

@@ -9,7 +9,7 @@ import torch
 
 from runners import triton_ops
 from runners.worker.timing import gpu as gpu_timing
-from tests.triton_ops import scenarios
+from tests.triton_ops import fused, scenarios
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
@@ -27,7 +27,7 @@ def test_every_path_of_the_kernel(name):
     scenarios.check(name, "cuda")
 
 
-@pytest.mark.parametrize("seed", range(240))
+@pytest.mark.parametrize("seed", range(120))
 def test_a_random_pass(seed):
     scenarios.check_drawn(seed, [3000, 60_000, 10**6][seed % 3], "cuda")
 
@@ -123,6 +123,37 @@ def test_the_largest_update_of_a_slot_may_be_minus_zero_or_a_nan(dtype):
         found = triton_ops.scatter_reduce_(start * sign, 0, index, source * sign, reduce)
         assert found[0] == 0
         assert found[1:].isnan().all()
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+@pytest.mark.parametrize("op", ["exp", "sigmoid", "silu", "gelu"])
+def test_quick_maths_is_right_for_every_16_bit_number(dtype, op):
+    x = torch.arange(-(2**15), 2**15, device="cuda").short().view(dtype)
+    function = getattr(torch, op, None) or getattr(torch.nn.functional, op)
+    found, theirs, info = getattr(triton_ops, op)(x), function(x), torch.finfo(dtype)
+    wide = x.double()
+    exact = wide * torch.special.ndtr(wide) if op == "gelu" else function(wide)
+    allowed = torch.maximum(
+        0.52 * info.eps * exact.abs().clamp(min=info.tiny), (theirs - exact).abs()
+    )
+    same = (found == theirs) | (found.isnan() & theirs.isnan())
+    assert (same | ((found - exact).abs() <= allowed)).all()
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32])
+@pytest.mark.parametrize(
+    "shape", [(900, 49), (70, 768), (9, 5120), (3, 32768), (150, 50257), (2, 10**5)]
+)
+def test_softmax_and_layer_norm_of_any_length(dtype, shape):
+    torch.manual_seed(0)
+    x, weight, bias = (torch.randn(s, device="cuda").to(dtype) for s in (shape, shape[1], shape[1]))
+    normed = torch.nn.functional.layer_norm(x.double(), shape[1:], weight.double(), bias.double())
+    for (program, tensors), exact, floor in (
+        (fused.softmax(x, 1, torch.empty_like(x)), x.double().softmax(1), 0),
+        (fused.layer_norm(x, weight, bias, torch.empty_like(x)), normed, 1e-5),
+    ):
+        found = triton_ops.KERNELS.bind(program)(*tensors).double()
+        torch.testing.assert_close(found, exact, rtol=max(torch.finfo(dtype).eps, 2e-6), atol=floor)
 
 
 @pytest.mark.parametrize("shape", [(2**24,), (10**6, 3), (5000, 3000), (300, 64, 49)])

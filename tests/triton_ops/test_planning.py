@@ -3,6 +3,7 @@ from itertools import product
 from math import prod
 
 import pytest
+import torch
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
@@ -13,6 +14,7 @@ from runners.kernels.triton.tiling import tile
 from runners.ops import OPS
 from runners.ops.layout import DTYPES, Layout
 from runners.ops.program import Access, Lookup, Pass
+from tests.triton_ops import fused
 
 seeded = settings(derandomize=True, deadline=None, max_examples=300)
 
@@ -91,9 +93,21 @@ def picked_rows(length):
     return OPS["index_select"].lower(table, 0, index, None)
 
 
+def row_sums(length):
+    return OPS["sum"].lower(Layout.dense((length, 4096), "bf16"), 1, False, None)
+
+
 @pytest.mark.parametrize(
-    ("lower", "most"), [(product_of_vectors, 4), (picked_rows, 4), (kv_write, 4), (transposed, 14)]
+    ("lower", "most"),
+    [(product_of_vectors, 4), (picked_rows, 4), (kv_write, 4), (transposed, 14), (row_sums, 3)],
 )
 def test_a_varying_length_needs_few_kernels(lower, most):
     schedules = map(schedule, map(lower, [*range(1, 600), *range(600, 200_000, 997)]))
     assert len({variant_of(p, each.slots) for each in schedules for p in each.plans}) <= most
+
+
+@pytest.mark.parametrize(("shape", "sweeps"), [((9000, 32768), 0), ((9000, 10**5), 1)])
+def test_a_softmax_reads_a_row_once_if_it_fits_and_otherwise_twice(shape, sweeps):
+    x = torch.empty(shape, device="meta")
+    (plan,) = schedule(fused.softmax(x, 1, x)[0]).plans
+    assert len(plan.rows.sweeps) == sweeps

@@ -135,12 +135,30 @@ def _real(op: tl.constexpr, x, rough: tl.constexpr):
         result = tl.log(x)
     elif op == "erf":
         result = tl.erf(x)
+    elif op == "gelu" and rough:
+        tail = _normal_tail(tl.abs(x))
+        result = x * tl.where(x < 0, tail, 1 - tail)
     elif op == "gelu":
         result = x * 0.5 * (1 + tl.erf(x * tl.full((), 0.5**0.5, x.dtype)))
     else:
         tl.static_assert(op == "conj")
         result = x
     return result
+
+
+@triton.jit
+def _normal_tail(x):
+    """The chance that a normal variable exceeds x >= 0, within 8e-6 of itself, in a third of the
+    instructions of `erf`. The polynomial interpolates its log2 at the Chebyshev points of 0 to 6.
+    Beyond, it is 0, as PyTorch's `1 + erf` is."""
+    power = tl.fma(x, -1.9914371e-06, 6.48790592e-05)
+    power = tl.fma(power, x, -0.000957602984)
+    power = tl.fma(power, x, 0.00861921627)
+    power = tl.fma(power, x, -0.0541966446)
+    power = tl.fma(power, x, -0.458222389)
+    power = tl.fma(power, x, -1.15134549)
+    power = tl.fma(power, x, -0.999989092)
+    return tl.where(x > 6, 0, tl.exp2(power))
 
 
 @triton.jit

@@ -116,7 +116,8 @@ class Sweep(NamedTuple):
 
     expression: tuple[Operation, ...]
     totals: tuple[Operation, ...]
-    """The reductions that it takes of the expression's values."""
+    """The reductions that it takes of the expression's values. A `sum` with two arguments is
+    that of `exp(x - m)`: they are `x` and its maximum `m`, numbered after the expression's."""
 
 
 class Segments(NamedTuple):
@@ -135,6 +136,10 @@ class Rows(NamedTuple):
     dimension: tl.constexpr
     leap: int | tl.constexpr
     """The points of a row between one that a thread holds and the next."""
+    repeats: tl.constexpr
+    """How many of those can lie in the row. The compiler drops the work of the others."""
+    filled: tl.constexpr
+    """Whether they all do, so that a row needs no mask."""
     plane: tuple[tl.constexpr, ...]
     """The tile's shape, with 1 for that first dimension."""
     sweeps: tuple[Sweep, ...]

@@ -34,10 +34,10 @@ from runners.kernels.triton.parameters import (
     Walk,
 )
 from runners.kernels.triton.pieces import pieces
-from runners.kernels.triton.row_tiling import tile_rows
+from runners.kernels.triton.row_tiling import BRIEF_PASS, tile_rows
 from runners.kernels.triton.splitting import split
-from runners.kernels.triton.sweeps import expression_of, has_rows, unrolled
-from runners.kernels.triton.tiling import Tiling, tile
+from runners.kernels.triton.sweeps import at_once, expression_of, has_rows, in_sweeps, online
+from runners.kernels.triton.tiling import Tiling, points_of, tile
 from runners.kernels.triton.widening import Stage, widened
 from runners.ops.expression import held
 from runners.ops.layout import DTYPES, Layout, Shape
@@ -48,6 +48,10 @@ from runners.ops.rules import Builder
 # scattered, asking for one in eight brought in enough lines.
 _PREFETCH_FROM = 64 * 2**20
 _PREFETCH_SCATTERED = 8
+
+# A brief pass loads what it needs after a reduction before it, which saves a wait for memory. A
+# larger tile than this has no registers to spare for that.
+_EARLY_WARPS = 8
 
 # Unless it can prove another dimension contiguous, Triton lays neighbouring threads along a tile's
 # last dimension. Before 3.7 it took the first.
@@ -104,7 +108,11 @@ class _Planner:
         # which lies as the target does, the fewest bytes pass through shared memory.
         urgency = [(self._quickest(f), reached(step, f)) for f in step.factors]
         nodes = expression_of(step, self.slots)
-        sweeps, expression = unrolled(nodes, urgency, looped=bool(rows and rows.looped))
+        if rows and rows.looped:
+            sweeps, expression = in_sweeps(nodes if step.segments else online(nodes), urgency)
+        else:
+            brief = rows and rows.warps <= _EARLY_WARPS and prod(step.shape) <= BRIEF_PASS
+            sweeps, expression = (), at_once(nodes, urgency, loads_first=bool(brief))
         return Plan(
             tuple(map(self._dimension, range(len(self.walked)))),
             self._operand(step.target),
@@ -141,6 +149,8 @@ class _Planner:
         step, rows, segments = self.step, self.tiling.rows, self.step.segments
         assert rows
         lanes = int(self.tiling.groups[rows.group].block)
+        length = points_of(step.shape, self.tiling.groups[rows.group].axes)
+        repeats = -(-length // lanes) if rows.resident else self.tiling.groups[0].block
         ragged: Segments | tuple[()] = ()
         if segments:
             onward, _, across = segments.strides
@@ -150,6 +160,8 @@ class _Planner:
             tl.constexpr(rows.group),
             # If it knew of a leap of 1, the compiler would lay threads along those points too.
             leap=tl.constexpr(lanes) if lanes > 1 else 1,
+            repeats=tl.constexpr(int(repeats)),
+            filled=tl.constexpr(rows.resident and length == repeats * lanes),
             plane=self._shape([1, *(group.block for group in self.tiling.groups[1:])]),
             sweeps=(),
             stores_in_a_loop=tl.constexpr(rows.looped and self._moves(step.target, rows.group)),
@@ -235,7 +247,8 @@ class _Planner:
             return 0
         if self._scatter(target.lookups):
             return _PREFETCH_SCATTERED
-        return LINE_BYTES // self.size if self.step.combine == "add" else 0
+        misses = self.step.combine == "add" and not self.tiling.down_first
+        return LINE_BYTES // self.size if misses else 0
 
     def _is_gradual(self) -> bool:
         step = self.step

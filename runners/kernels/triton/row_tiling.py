@@ -4,12 +4,13 @@ The axes of its rows are one group. The others are `columns`, if they lie closer
 rows' axes, or else `outer`. A tile covers a *span* of each of its rows: threads lie along part of
 that, and each repeats that part several times, which it reduces without asking the others.
 
-Every size below comes from sweeps on an H100 and an H200.
+Every size below comes from sweeps on an H100.
 """
 
 from collections.abc import Sequence
 from itertools import takewhile
 from math import prod
+from typing import NamedTuple
 
 from runners.kernels.triton.locality import (
     LINE_BYTES,
@@ -35,66 +36,105 @@ from runners.ops.expression import held
 from runners.ops.layout import DTYPES, Layout, Shape
 from runners.ops.program import Pass
 
-DEPTH, SCALAR_DEPTH = 4, 16
-"""The vectors, or single elements, that a thread has in flight."""
+DEPTH = 4
+"""The vectors that a thread has in flight."""
+SINGLES_ALONG_ROWS, SINGLES_DOWN_COLUMNS = 8, 16
+"""Where vectors do not fit, the elements that it has."""
 THREAD_BYTES = 128
 """The most that a thread holds of a row as it computes: with more, registers spill."""
-MOST_WARPS = 32
-REVISITING_WARPS = 16
+LARGE_WARPS, MOST_WARPS = 16, 32
+AWKWARD_SHARE = 4
+"""A tile holds this much less of a row where each element's address takes a register, or where it
+is transposed, and so must fit in shared memory too."""
+REREADING_WARPS, REREADING_TRIPS = 32, 4
 """Long rows that are read again get large tiles, so that few are in hand and L2 can keep them."""
 COLUMN_BYTES = 256
 """The width of a tile that needs threads along its rows too."""
 MANY_RESULTS = 2**18
 """With this many, a thread for each vector of them fills the GPU."""
+PICKED_WARPS, PICKED_DEPTH = 1, 8
+"""Where an index picks each entry, a tile waits twice for memory, so it should wait alone."""
+BRIEF_PASS, BRIEF_COLUMN_BYTES = 2**21, 64
+"""So few points cannot keep memory busy. Their time is in the trips of a loop, one after another,
+so they get narrow tiles that are long."""
+
+
+class _Rows(NamedTuple):
+    """What decides a tile. Lengths are in points."""
+
+    size: int
+    vector: int
+    whole: int
+    """The power of two that covers a row, or the mean of ragged ones."""
+    width: int
+    """Of the columns."""
+    revisited: bool
+    """Whether a row is needed again after a reduction."""
+    many: bool
+    """Whether there are so many columns that threads need not share a row."""
 
 
 def tile_rows(step: Pass, slots: Sequence[Layout]) -> Tiling:
-    size, shape = element_size(step, slots), step.shape
-    outer, row, columns = grouped_axes(step)
-    length, width = points_of(shape, row), points_of(shape, columns)
-    # Ragged rows get the tile of their mean length.
-    whole = int(power_above(length // shape[0] if step.segments else length))
+    size, (outer, row, columns) = element_size(step, slots), grouped_axes(step)
+    height, length, width = (points_of(step.shape, axes) for axes in (outer, row, columns))
+    whole = int(power_above(length // step.shape[0] if step.segments else length))
     vector = _vector(step, columns or row, size)
-    writes_rows = any(step.target.strides[axis] for axis in row)
-    revisits = (writes_rows or bool(rounds(step.expression)[1:])) and not step.segments
-
-    widest = max(
-        DTYPES[held(node.dtype)].size
-        for node in step.expression
-        if node.op != "constant" and node.op != "count"
-    )
-    most = THREAD_BYTES // widest
-    per_thread = min(vector * DEPTH if vector > 1 else SCALAR_DEPTH, most)
-    narrow = _across(width, COLUMN_BYTES // size, size)
-    elements = WARPS * WARP * per_thread
-    if revisits:
-        room = MOST_WARPS * WARP * most // (2 if streams(step)[2:] else 1)
-        if whole * min(narrow, SECTOR_BYTES // size) <= room:
-            narrow = min(narrow, max(room // 2 // whole, SECTOR_BYTES // size))
-            elements = max(elements, whole * narrow)
-            per_thread = min(max(per_thread, elements // (REVISITING_WARPS * WARP)), most)
-        else:
-            elements = REVISITING_WARPS * WARP * per_thread
+    written = any(step.target.strides[axis] for axis in row)
+    revisited = (written or bool(rounds(step.expression)[1:])) and not step.segments
+    many = bool(columns) and not revisited and width * height >= MANY_RESULTS
+    elements, narrow, per_thread = _volume(step, _Rows(size, vector, whole, width, revisited, many))
 
     # Threads lie along a whole line, unless single loads can share it through the cache.
     depth, span = max(per_thread // vector, 1), min(whole, max(elements // narrow, 1))
     least = LINE_BYTES // (size * narrow)
+    if revisited and not columns and length % least:
+        least //= 2  # Fewer lanes then hang over the row's end.
     if columns and any(axis_order(each)[0] in row for each in streams(step)):
         least = max(least, SECTOR_BYTES // size)
     if vector == 1:
-        least = min(least, WARP, max(span // DEPTH, SECTOR_BYTES // size * writes_rows))
-    least = min(least, span)
-    if columns and not revisits and width * points_of(shape, outer) >= MANY_RESULTS:
-        span = min(span, depth * max(least, 1))
-    lanes = max(span // depth, least, 1)
+        least = min(least, WARP, max(span // DEPTH, SECTOR_BYTES // size * written))
+    least = min(max(least, 1), span)
+    if many and not step.lookups:
+        span = min(span, depth * least)
+    lanes = max(span // depth, least)
     across = _across(width, elements // span, size)
     down = elements // (span * across) if outer else 1
 
     groups = [Group((), span // lanes, False), *[Group(outer, down, False)] * bool(outer)]
     groups.append(Group(row, lanes))
     warps = max(min(elements // per_thread, down * lanes * across // vector) // WARP, 1)
-    rows = RowTiling(len(groups) - 1, bool(step.segments) or span < length, vector, warps)
+    looped = bool(step.segments) or span < length
+    rows = RowTiling(len(groups) - 1, looped, revisited and not looped, vector, warps)
     return Tiling((*groups, *[Group(columns, across)] * bool(columns)), per_thread, rows=rows)
+
+
+def _volume(step: Pass, rows: _Rows) -> tuple[int, int, int]:
+    """A tile's points, the fewest columns that it should have, and the points of each thread."""
+    size, vector, whole, width, revisited, many = rows
+    varying = (node for node in step.expression if node.op not in ("constant", "count"))
+    most = THREAD_BYTES // max(DTYPES[held(node.dtype)].size for node in varying)
+    singles = SINGLES_DOWN_COLUMNS if width > 1 else SINGLES_ALONG_ROWS
+    per_thread = min(vector * DEPTH if vector > 1 else singles, most)
+    narrow, elements = _across(width, COLUMN_BYTES // size, size), WARPS * WARP * per_thread
+    if revisited:
+        room = MOST_WARPS * WARP * most // (2 if streams(step)[2:] else 1)
+        if vector == 1 or len({axis_order(each)[0] for each in streams(step)}) > 1:
+            room //= AWKWARD_SHARE
+        if whole * min(narrow, SECTOR_BYTES // size) > room:
+            per_thread = max(per_thread, min(SINGLES_DOWN_COLUMNS, most))
+            longest = max(whole * narrow // REREADING_TRIPS, elements)
+            return min(longest, REREADING_WARPS * WARP * per_thread), narrow, per_thread
+        narrow = min(narrow, max(room // 2 // whole, SECTOR_BYTES // size))
+        elements = max(elements, whole * narrow)
+        return elements, narrow, min(max(per_thread, elements // (LARGE_WARPS * WARP)), most)
+    if many and step.lookups:
+        narrow = _across(width, WARPS * WARP * vector, size)
+        plane = max(narrow, PICKED_WARPS * WARP * vector)
+        return plane * PICKED_DEPTH, narrow, vector * PICKED_DEPTH
+    if whole * narrow > elements and prod(step.shape) <= BRIEF_PASS and not step.segments:
+        narrow = min(narrow, BRIEF_COLUMN_BYTES // size)
+        elements = min(max(elements, whole * narrow), LARGE_WARPS * WARP * per_thread)
+    return elements, narrow, per_thread
 
 
 def grouped_axes(step: Pass) -> tuple[Shape, Shape, Shape]:

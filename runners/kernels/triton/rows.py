@@ -4,8 +4,10 @@
 import triton
 import triton.language as tl
 
+from runners.kernels.triton.arithmetic import product
 from runners.kernels.triton.evaluation import evaluate
 from runners.kernels.triton.folding import folded, joined, neutral, padded
+from runners.kernels.triton.maths import binary, unary
 from runners.kernels.triton.memory import along, follow, levels_of, store
 
 
@@ -21,23 +23,22 @@ def run_rows(pointers, plan, split, levels, inside):
         longest = plan.dimensions[plan.rows.dimension].points
         first, length = tl.zeros((), tl.int32), longest
 
+    # Loops go there and back, so that each begins with what the last one left in the cache.
+    turn = tl.maximum(longest - 1, 0) // span * span
     given = ((length.to(tl.int64),),)
-    for s in tl.static_range(tl.constexpr(plan.rows.sweeps.__len__())):
+    sweeps: tl.constexpr = plan.rows.sweeps.__len__()
+    for s in tl.static_range(sweeps):
         totals = [neutral(node, plan.rows.plane) for node in plan.rows.sweeps[s].totals]
         for start in range(split * span, longest, leap):
-            here, live = _at(plan, first, start, length, levels, inside)
+            here, live = _at(plan, first, turn - start if s % 2 else start, length, levels, inside)
             totals = _taken(pointers, plan, plan.rows.sweeps[s], totals, given, here, live)
-        for i in tl.static_range(len(totals)):
-            total = folded(
-                totals[i],
-                plan.rows.sweeps[s].totals[i].op,
-                plan.dimensions[plan.rows.dimension].place,
-            )
-            given = given + (total,)  # noqa: RUF005 (Triton cannot unpack into a tuple)
+        given = _gathered(plan.rows.sweeps[s], totals, given, plan.dimensions[plan.rows.dimension])
 
     if plan.rows.stores_in_a_loop:
         for start in range(0, longest, span):
-            here, live = _at(plan, first, start, length, levels, inside)
+            here, live = _at(
+                plan, first, turn - start if sweeps % 2 else start, length, levels, inside
+            )
             _store(pointers, plan, 0, given, here, live)
     else:
         here, live = _at(plan, first, 0, length, levels, inside)
@@ -67,10 +68,13 @@ def _at(plan, first, start, length, levels, inside):
     points = repeats * plan.rows.leap + along(
         lanes, plan.dimensions[plan.rows.dimension].place, rank
     )
+    live = tl.broadcast_to(repeats < plan.rows.repeats, points.shape)
+    if not plan.rows.filled:
+        live &= points < length
     moved = levels_of(first + points, plan.dimensions[plan.rows.dimension])
     return (
         _replaced(levels, plan.rows.dimension, moved),
-        _replaced(inside, plan.rows.dimension, points < length),
+        _replaced(inside, plan.rows.dimension, live),
     )
 
 
@@ -92,16 +96,42 @@ def _values(pointers, plan, nodes, given, levels, inside):
 def _taken(pointers, plan, sweep, totals, given, levels, inside):
     """The totals, with one more span in them."""
     values, valid = _values(pointers, plan, sweep.expression, given, levels, inside)
-    result = ()
+    live, result = inside[plan.rows.dimension], ()
     for i in tl.static_range(len(totals)):
-        value = padded(
-            values[sweep.totals[i].args[0]], inside[plan.rows.dimension], sweep.totals[i].op
-        )
+        total, value = totals[i], values[sweep.totals[i].args[0]]
+        if len(sweep.totals[i].args) == 2:
+            before = totals[sweep.totals[i].args[1] - len(values)]
+            largest = result[sweep.totals[i].args[1] - len(values)][0]
+            # So far there may be nothing but -inf, which adds 0 if anything larger is to come.
+            largest = (tl.where(largest == float("-inf"), 0, largest),)
+            total = product(total, _power(before, largest, sweep.totals[i].rough))
+            value = _power(value, largest, sweep.totals[i].rough)
+        value = padded(value, live, sweep.totals[i].op)
         value = folded(value, sweep.totals[i].op, plan.dimensions[0].place)
-        result = result + (joined(totals[i], value, sweep.totals[i].op),)  # noqa: RUF005
+        result = result + (joined(total, value, sweep.totals[i].op),)  # noqa: RUF005
     if plan.indexed:
         tl.device_assert(valid, "index out of range")
     return result
+
+
+@triton.jit
+def _gathered(sweep, totals, given, dimension):
+    """`given`, and then the totals of whole rows, from those of each thread."""
+    body: tl.constexpr = sweep.expression.__len__()
+    earlier: tl.constexpr = len(given)
+    for i in tl.static_range(len(totals)):
+        total = totals[i]
+        if len(sweep.totals[i].args) == 2:
+            own = totals[sweep.totals[i].args[1] - body]
+            largest = given[earlier + sweep.totals[i].args[1] - body]
+            total = product(total, _power(own, largest, False))
+        given = given + (folded(total, sweep.totals[i].op, dimension.place),)  # noqa: RUF005
+    return given
+
+
+@triton.jit
+def _power(x, shift, rough: tl.constexpr):
+    return unary("exp", binary("sub", x, shift, False), rough)
 
 
 @triton.jit

@@ -10,7 +10,7 @@ from math import prod
 
 from runners.kernels.triton.locality import axis_order, element_size, streams
 from runners.kernels.triton.pieces import POINT_LIMIT, pieces
-from runners.kernels.triton.row_tiling import tile_rows, trips
+from runners.kernels.triton.row_tiling import grouped_axes, tile_rows, trips
 from runners.kernels.triton.sweeps import has_rows, rounds
 from runners.kernels.triton.widening import Stage
 from runners.ops.expression import Node, held
@@ -19,11 +19,14 @@ from runners.ops.layout import Layout, Shape
 from runners.ops.program import Access, Pass
 from runners.ops.rules import Builder
 
-# From sweeps on an H100 and an H200.
-FEW_TILES, SPLIT_TILES = 512, 2048
-"""A pass with fewer than the first is split until it has about the second."""
-FEW_TRIPS = 8
-"""A loop of up to this many is over sooner than a second launch."""
+# From sweeps on an H100.
+FEW_WARPS = 2048
+"""A pass with fewer is split."""
+COLUMN_WARPS, ROW_WARPS = 132 * 32, 132 * 64
+"""It then has up to this many, which all run at once: any left over would run on an idle GPU.
+Tiles with columns take more registers."""
+FEW_TRIPS, FEW_BYTES = 8, 2**17
+"""A loop that is within both is over sooner than a second launch."""
 MOST_TRIPS = 256
 """Rounding errors grow with the additions that follow one another. PyTorch stops here too."""
 SHORT_RUN_BYTES, LONG_COLUMN, LARGE_PASS = 1024, 32, 2**22
@@ -61,10 +64,14 @@ def split(build: Builder, stage: Stage) -> list[Stage]:
 
 
 def _splits(step: Pass, slots: Sequence[Layout]) -> int:
-    tiles, spans = trips(step, tile_rows(step, slots))
-    if spans <= FEW_TRIPS or (tiles >= FEW_TILES and spans <= MOST_TRIPS):
+    tiling = tile_rows(step, slots)
+    tiles, spans = trips(step, tiling)
+    tile_bytes = prod(group.block for group in tiling.groups) * element_size(step, slots)
+    if spans <= max(min(FEW_TRIPS, FEW_BYTES // tile_bytes), 1):
         return 1
-    return max(min(-(-SPLIT_TILES // tiles), spans // 2), -(-spans // MOST_TRIPS))
+    warps, room = tiles * tiling.warps, COLUMN_WARPS if grouped_axes(step)[2] else ROW_WARPS
+    wanted = min(room // warps, -(-spans // 2)) if warps < FEW_WARPS else 1
+    return max(wanted, -(-spans // MOST_TRIPS))
 
 
 def _first_axes(step: Pass, slots: Sequence[Layout]) -> Shape:

@@ -23,9 +23,8 @@ def rounds(nodes: Sequence[Node]) -> list[list[int]]:
     """The positions of the reductions, round by round."""
     latest: list[int] = []
     for node in nodes:
-        latest.append(
-            max((latest[at] for at in node.operands), default=0) + (node.op in REDUCTIONS)
-        )
+        later = node.op in REDUCTIONS and not node.args[1:]
+        latest.append(max((latest[at] for at in node.operands), default=0) + later)
     found = [at for at in _needed(nodes, [len(nodes) - 1], ()) if nodes[at].op in REDUCTIONS]
     return [[at for at in found if latest[at] == n] for n in sorted({latest[at] for at in found})]
 
@@ -42,23 +41,62 @@ def expression_of(step: Pass, slots: Sequence[Layout]) -> list[Node]:
     return nodes
 
 
-def unrolled(
-    nodes: Sequence[Node], urgency: Sequence[Any], looped: bool
+def online(nodes: Sequence[Node]) -> list[Node]:
+    """Lets the sum of a softmax join the sweep of its maximum, as `Sweep` describes."""
+
+    def shortened(node: Node) -> Node:
+        if node.op != "sum" or (power := nodes[node.args[0]]).op != "exp":
+            return node
+        if (difference := nodes[power.args[0]]).op != "sub":
+            return node
+        x, largest = difference.args
+        is_shift = (nodes[largest].op, nodes[largest].args) == ("amax", (x,))
+        return node._replace(args=(x, largest)) if is_shift else node
+
+    return [*map(shortened, nodes)]
+
+
+def at_once(
+    nodes: Sequence[Node], urgency: Sequence[Any], loads_first: bool
+) -> tuple[Operation, ...]:
+    """The expression for a tile that holds whole rows, or has none."""
+    order: list[int] = []
+    for wanted in [*([] if loads_first else rounds(nodes)), [len(nodes) - 1]] if nodes else []:
+        order += [at for at in _ordered(nodes, urgency, wanted, order) if at not in order]
+    return _operations(nodes, order, order, [])
+
+
+def in_sweeps(
+    nodes: Sequence[Node], urgency: Sequence[Any]
 ) -> tuple[tuple[Sweep, ...], tuple[Operation, ...]]:
-    """The sweeps, and the expression that is stored after them. Each round begins with all its
-    loads, so that they are in flight together, sorted by their factors' `urgency`."""
-    if not nodes:
-        return (), ()
-    rough, last = _rough(nodes), [len(nodes) - 1]
-    totals: list[int] = []
+    """The sweeps, and the expression that is stored after them."""
+    sweeps, totals = [], list[int]()
+    for reductions in rounds(nodes):
+        body = _ordered(nodes, urgency, [nodes[at].args[0] for at in reductions], totals)
+        taken = _operations(nodes, reductions, body + reductions, totals)
+        sweeps.append(Sweep(_operations(nodes, body, body, totals), taken))
+        totals += reductions
+    order = _ordered(nodes, urgency, [len(nodes) - 1], totals)
+    return tuple(sweeps), _operations(nodes, order, order, totals)
 
-    def ordered(wanted: Sequence[int], known: Collection[int]) -> list[int]:
-        needed = _needed(nodes, wanted, known)
-        loads = [at for at in needed if nodes[at].op == "load"]
-        loads.sort(key=lambda at: urgency[nodes[at].args[0]])
-        return loads + [at for at in needed if at not in loads]
 
-    def operation(at: int, order: list[int]) -> Operation:
+def _ordered(
+    nodes: Sequence[Node], urgency: Sequence[Any], wanted: Sequence[int], known: Collection[int]
+) -> list[int]:
+    """All loads come first, so that they are in flight together, by their factors' `urgency`."""
+    needed = _needed(nodes, wanted, known)
+    loads = [at for at in needed if nodes[at].op == "load"]
+    loads.sort(key=lambda at: urgency[nodes[at].args[0]])
+    return loads + [at for at in needed if at not in loads]
+
+
+def _operations(
+    nodes: Sequence[Node], chosen: Sequence[int], order: Sequence[int], totals: Sequence[int]
+) -> tuple[Operation, ...]:
+    """The chosen nodes, with operands numbered by `order`. The `totals` are known by now."""
+    rough = _rough(nodes)
+
+    def operation(at: int) -> Operation:
         op, dtype, args = node = nodes[at]
         parts = tuple(map(Part, args)) if op == "constant" else ()
         if at in totals:
@@ -70,18 +108,7 @@ def unrolled(
             tl.constexpr(op), tl.constexpr(dtype), constants, parts, tl.constexpr(at in rough)
         )
 
-    sweeps, order = [], list[int]()
-    for reductions in rounds(nodes):
-        if looped:
-            body = ordered([nodes[at].args[0] for at in reductions], totals)
-            sweeps.append(
-                Sweep(*(tuple(operation(at, body) for at in p) for p in (body, reductions)))
-            )
-            totals += reductions
-        else:
-            order += [at for at in ordered(reductions, order) if at not in order]
-    order += [at for at in ordered(last, totals + order) if at not in order]
-    return tuple(sweeps), tuple(operation(at, order) for at in order)
+    return tuple(map(operation, chosen))
 
 
 def _needed(nodes: Sequence[Node], wanted: Sequence[int], known: Collection[int]) -> list[int]:
@@ -94,11 +121,12 @@ def _needed(nodes: Sequence[Node], wanted: Sequence[int], known: Collection[int]
 
 
 def _rough(nodes: Sequence[Node]) -> set[int]:
-    """The nodes that are only multiplied or divided on their way to 16 bits. Nothing can cancel
-    there, so an error of a few ulps in f32 stays far below the last bit that is kept."""
+    """The nodes that are only multiplied, divided or summed as exponentials on their way to 16
+    bits. Nothing cancels there, so some ulps of f32 stay far below the last bit that is kept."""
     exact = {len(nodes) - 1}
     for at, node in reversed([*enumerate(nodes)]):
         narrows = node.op == "cast" and node.dtype in ("f16", "bf16")
-        if not narrows and (at in exact or node.op not in ("mul", "div", "neg")):
+        of_powers = node.op == "sum" and not node.args[1:] and nodes[node.args[0]].op == "exp"
+        if not narrows and (at in exact or not (of_powers or node.op in ("mul", "div", "neg"))):
             exact.update(node.operands)
     return {at for at, node in enumerate(nodes) if node.dtype == "f32"} - exact

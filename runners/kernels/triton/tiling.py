@@ -43,6 +43,9 @@ SCATTERED_ELEMENTS = 4096
 """Scattered accesses to one row share sectors only if one multiprocessor makes them all."""
 BAND_FROM, BAND_BYTES = 16 * 2**20, 256
 """Where each element picks its own row of a large table, tiles go down a band that fits in L2."""
+CACHED_BYTES, CACHED_BAND_BYTES = 24 * 2**20, 48 * 2**20
+"""Where rows are picked again and again from tables of more than the second, tiles go down the
+widest band that takes no more than the first, or else down one line, if that fits the second."""
 RETRY_ELEMENTS = 512
 """A tile that may have to swap until all its lanes succeed is kept small."""
 HISTOGRAM_BINS, HISTOGRAM_BLOCK = 64, 512
@@ -66,6 +69,8 @@ class RowTiling(NamedTuple):
     group: int
     """The position of the group that has the rows' axes. The first group repeats its block."""
     looped: bool
+    resident: bool
+    """Whether threads keep their rows while they reduce them."""
     vector: int
     warps: int
 
@@ -109,6 +114,9 @@ def _rows(step: Pass, order: list[int], size: int) -> Tiling:
     rows = tuple(order[len(columns) :])
     width, height = points_of(step.shape, columns), points_of(step.shape, rows)
     widest = elements = _tile_elements(step.shape, TILE_BYTES // size)
+    if step.factors[2:] or any(factor.windows for factor in step.factors):
+        # A thread has loads enough in flight with one vector of each, and fewer registers.
+        widest = elements = elements // 2
     if step.combine in ("mul", "max", "min"):
         widest = elements = min(elements, RETRY_ELEMENTS)
     if not rows:
@@ -121,6 +129,8 @@ def _rows(step: Pass, order: list[int], size: int) -> Tiling:
         widest = min(BAND_BYTES // size, elements)
     elif any(lookup.strides[columns[0]] for lookup in step.lookups):
         widest = elements = _tile_elements(step.shape, SCATTERED_ELEMENTS)
+    elif band := _cached_band(step, height, width, size):
+        banded, widest = True, min(band, elements)
     elif any(_reused(apart, columns, rows) for apart in input_distances(step)):
         widest = max(min(REUSE_BYTES // size, elements), elements // power_above(height))
     across = block_for(width, widest, LINE_BYTES // size)
@@ -147,6 +157,22 @@ def _picks_rows(step: Pass, column: int, size: int) -> bool:
         for lookup in access.lookups
         for extent, stride in lookup.digits
     )
+
+
+def _cached_band(step: Pass, height: int, width: int, size: int) -> int:
+    """The columns of a band whose rows all stay in L2, or 0 if no band would help."""
+    rows = sum(
+        prod(extent for extent, _ in lookup.digits)
+        for access in (step.target, *step.factors)
+        for lookup in access.lookups
+        if 1 in access.strides
+    )
+    if height < 2 * rows or not rows * LINE_BYTES <= CACHED_BAND_BYTES < rows * width * size:
+        return 0
+    band = LINE_BYTES
+    while 2 * band * rows <= CACHED_BYTES:
+        band *= 2
+    return band // size
 
 
 def _reused(apart: Shape, columns: Shape, rows: Shape) -> bool:
