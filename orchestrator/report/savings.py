@@ -19,10 +19,8 @@ class Cost:
     times: dict[str, float]
     """By backend, for those that have a time."""
     limit: float | None
-
-    @property
-    def fastest(self) -> str:
-        return min(self.times, key=self.times.__getitem__)
+    fastest: str
+    """The baseline, unless another's verdict is `faster`: the least of noisy times is no saving."""
 
     def above_limit(self, ms: float) -> float:
         return 0.0 if self.limit is None else max(ms - self.limit, 0.0)
@@ -97,7 +95,10 @@ def _program(title: str, cells: pl.DataFrame) -> Program:
         times = {name: calls * ms for name, ms in timed.select("backend", "median_ms").rows()}
         limit = next((calls * ms for ms in timed["limit_ms"].drop_nulls()), None)
         if baseline in times:
-            costs.append(Cost(case["case"][0], case["dtype"][0], calls, times, limit))
+            fastest = min(
+                [baseline, *timed.filter(verdict="faster")["backend"]], key=times.__getitem__
+            )
+            costs.append(Cost(case["case"][0], case["dtype"][0], calls, times, limit, fastest))
         else:
             uncounted.append(case["case"][0])
     costs.sort(key=lambda cost: -cost.times[baseline])

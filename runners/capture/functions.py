@@ -99,8 +99,8 @@ def _operand(operator: Operator, name: str, position: int, tensor: Tensor) -> Vi
     if name in _INDICES:
         return view_of(tensor, True, _extent(operator, name, position) if tensor.is_meta else None)
     # Random integers would do harm where they stand for sizes or places.
-    is_public_and_alone = not operator.name.startswith("_") and len(operator.read) == 1
-    if torch.Tag.pointwise in operator.overload.tags or name == "tensors" or is_public_and_alone:
+    is_data = name in ("self", "tensors") and not operator.name.startswith("_")
+    if is_data or torch.Tag.pointwise in operator.overload.tags:
         return view_of(tensor)
     raise LeftOut("their work depends on values, which are not saved")
 

@@ -157,7 +157,8 @@ def test_every_kind_of_case_passes_the_check(captured, capsys):
     assert {"region", "copy", "embedding", "embedding_bag"} < {
         c["op"] for c in captured(program).values()
     }
-    assert "refuses" not in capsys.readouterr().out
+    said = capsys.readouterr().out
+    assert "refuses" not in said and "depends on values" not in said
     results = orchestrator.check("model.yaml", backends="torch", threads=1).results
     assert results.filter(results["status"] != "ok").select("benchmark", "detail").rows() == []
     assert results["calls"].min() >= 1 and results["median_ms"].is_null().all()

@@ -16,14 +16,16 @@ TIMES = {
 }
 
 
-def program_run(**options):
+def program_run(verdict="faster", **options):
     def cell(row):
         timed = row["backend"] in TIMES[row["benchmark"]]
         return {"calls": CALLS[row["benchmark"]], "status": "ok" if timed else "wrong"}
 
     run = make_run(CALLS, threads=[1], backends=[*TIMES["often"]], override=cell, **options)
     times = [TIMES[a].get(b) for a, b in run.results.select("benchmark", "backend").rows()]
-    run.results = run.results.with_columns(median_ms=pl.Series(times), limit_ms=1.0)
+    run.results = run.results.with_columns(
+        median_ms=pl.Series(times), limit_ms=1.0, verdict=pl.lit(verdict)
+    )
     return run
 
 
@@ -40,6 +42,12 @@ def test_savings_weigh_each_case_by_its_calls_and_count_no_wrong_result():
         ("rust", 1, 40, 20, 29),
         (BEST, 2, 20.5, 39.5, 10),
     ]
+
+
+def test_an_unsure_win_is_not_picked_as_the_best():
+    (program,) = programs(labelled(program_run("inconclusive")))
+    assert [cost.fastest for cost in program.costs] == ["torch", "torch"]
+    assert BEST not in [total.backend for total in program.totals]
 
 
 def test_a_case_in_two_dtypes_is_not_counted_twice():
