@@ -213,9 +213,9 @@ def _keys(case: Case) -> dict[str, list[Key]]:
             for name, s in shapes.items()
         }
     if OPS[case.op].family == "bag":
-        rows, width, bags, entries = ((at, 0) for at in range(4))
+        table, width, bags, entries = ((at, 0) for at in range(4))
         index = [entries] if "offsets" in shapes else [bags, entries]
-        own = {"input": [rows, width], "offsets": [bags], "out": [bags, width]}
+        own = {"input": [table, width], "offsets": [bags], "out": [bags, width]}
         return {name: own.get(name, index) for name in shapes}
     if OPS[case.op].family == "reduction":
         arguments: dict[str, Any] = case.arguments

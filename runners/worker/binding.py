@@ -16,7 +16,7 @@ from runners.worker.arena import Pages, arena_bytes, target_name
 from runners.worker.backends.native import Library
 from runners.worker.backends.spelling import Returning, Spelled
 from runners.worker.case import Operand, lowered
-from runners.worker.operands import Backwards, Operands, forward_tensor
+from runners.worker.operands import Operands
 from runners.worker.probing import HostMemory, Prober
 from runners.worker.protocol import Bind, Called, CellFailure, Fill, Script
 from runners.worker.results import DeviceMemory, Returned, described, exported, room_for
@@ -58,48 +58,42 @@ class Binding:
                 return self._on_forward_tensors(backend)
             arguments = self._operands.with_backwards()
         by_position, named = op.split(arguments)
+        if self._makes_out() and not isinstance(backend, Library):
+            return partial(_copy_to_new, function, arguments["input"], arguments["out"])
         if self._returns:
-            out = named.pop(op.target)
-            if (
-                op.name == "copy"
-                and not isinstance(backend, Library)
-                and not _is_clone(out, *by_position)
-            ):
-                return partial(_copy_to_new, function, *by_position, out)
+            del named[op.target]
             with suppress(ValueError, TypeError):  # compiled functions may have no signature
-                wanted = inspect.signature(function).parameters.get(op.target)
-                if wanted and wanted.default is wanted.empty:
+                out = inspect.signature(function).parameters.get(op.target)
+                if out and out.default is out.empty:
                     raise CellFailure(
                         "unsupported", "`allocate` gives no `out`; default it to None"
                     )
         elif isinstance(function, Spelled):
             self._spelled, call = True, function.spell(*by_position, **named)
-            if isinstance(call, Returning) and named[op.target].is_contiguous():
-                self._returns = True
+            self._returns = isinstance(call, Returning) and _is_dense(named[op.target])
+            if self._returns:
                 return call
         return bound_call(function, by_position, named)
+
+    def _makes_out(self) -> bool:
+        """Whether it is a copy that allocates, to an `out` unlike the one that it would make."""
+        if not (self._case.allocate and self._case.op == "copy"):
+            return False
+        input, out = self._operands.tensors.values()
+        return (out.shape, out.dtype) != (input.shape, input.dtype) or not out.is_contiguous()
 
     def _on_forward_tensors(self, backend: ModuleType) -> Work:
         """Our own crate walks a tensor backwards if its program says so."""
         kernels, case = getattr(backend, "KERNELS", None), self._case
         if kernels is None or "cpu" not in backend.DEVICES:
-            raise CellFailure(
-                "unsupported", "it takes torch tensors, which have no negative stride"
-            )
-        out = self._operands.tensors.get("out")
-        if (
-            self._returns
-            and case.op == "copy"
-            and not _is_clone(out, self._operands.tensors["input"])
-        ):
-            run = kernels.bind(on_forward_slots(lowered(case.op, case.arguments)))
-            return partial(
-                _copy_to_new, lambda x, out: run(x, out), self._operands.tensors["input"], out
-            )
-        absent = {"out": None} if self._returns else {}
-        program = on_forward_slots(lowered(case.op, case.arguments | absent))
-        tensors = (t for name, t in self._operands.tensors.items() if name not in absent)
-        return partial(kernels.bind(program), *tensors)
+            detail = "it takes torch tensors, which have no negative stride"
+            raise CellFailure("unsupported", detail)
+        absent = {"out": None} if self._returns and not self._makes_out() else {}
+        run = kernels.bind(on_forward_slots(lowered(case.op, case.arguments | absent)))
+        tensors = [each for name, each in self._operands.tensors.items() if name not in absent]
+        if self._makes_out():
+            return partial(_copy_to_new, lambda input, out: run(input, out), *tensors)
+        return partial(run, *tensors)
 
     def _region(self, backend: ModuleType, device: str) -> Work:
         from runners.worker import regions
@@ -207,10 +201,8 @@ class Binding:
             self._prober = self._written = None
 
 
-def _is_clone(out: torch.Tensor, input: torch.Tensor | Backwards) -> bool:
-    """Whether `copy` makes a tensor like `out` when it is given none."""
-    input = forward_tensor(input)
-    return (out.shape, out.dtype) == (input.shape, input.dtype) and out.is_contiguous()
+def _is_dense(out: object) -> bool:
+    return isinstance(out, torch.Tensor) and out.is_contiguous()
 
 
 def _copy_to_new(copy: Callable[..., object], input: object, like: torch.Tensor) -> torch.Tensor:

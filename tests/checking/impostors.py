@@ -145,7 +145,7 @@ def region(fn):
     def declines_if_it_faults(x):
         before = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
         result = fn(x)
-        if calls(len(x)) == 15 and resource.getrusage(resource.RUSAGE_SELF).ru_minflt > before + 9:
+        if calls(len(x)) == 11 and resource.getrusage(resource.RUSAGE_SELF).ru_minflt > before + 9:
             raise NotImplementedError("fresh pages")
         return result
 

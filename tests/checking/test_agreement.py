@@ -1,4 +1,4 @@
-"""The reference, PyTorch and NumPy are three separate statements of each op. They must agree."""
+"""The reference, the peers and our kernels each state every op apart. They must agree."""
 
 from contextlib import suppress
 
@@ -6,6 +6,7 @@ import pytest
 import torch
 
 from orchestrator.measuring.fillings import later_fillings
+from runners import rust_ops
 from runners.ops import OPS
 from runners.worker.arena import operands
 from runners.worker.backends import (
@@ -155,7 +156,9 @@ def test_the_entries_cover_every_op(benches):
 
 
 @pytest.mark.filterwarnings("ignore:scatter_reduce", "ignore:Casting complex")
-@pytest.mark.parametrize("backend", [torch_eager, numpy_views], ids=["torch", "numpy"])
+@pytest.mark.parametrize(
+    "backend", [torch_eager, numpy_views, rust_ops], ids=["torch", "numpy", "rust"]
+)
 def test_peers_pass_every_filling_on_every_op_dtype_and_layout(benches, backend):
     problems = []
     for bench in benches(*ENTRIES):

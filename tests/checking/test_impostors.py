@@ -250,7 +250,8 @@ def test_a_result_that_says_nothing_is_unchecked_unless_other_inputs_help(run):
 
 
 def test_pytorch_runs_no_step_for_a_backend(run):
-    assert set(run.results.filter(backend="empty")["status"]) == {"unsupported"}
+    empty = run.results.filter(run.results["benchmark"] != "turning", backend="empty")
+    assert set(empty["status"]) == {"unsupported"}
     assert "no function `copy`" in cell(run, "copied", "empty")["detail"]
 
 

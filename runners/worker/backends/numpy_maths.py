@@ -8,9 +8,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from runners.ops.reductions import axes_of
 from runners.worker.backends.spelling import Returning, Spelled, promoted
 from runners.worker.checking.arrays import Array
-from runners.worker.operands import Backwards
+from runners.worker.operands import Backwards, layout_with_signs
 
 __all__ = [
     *("copy", "add", "sub", "mul", "div", "add_", "sub_", "mul_", "div_", "maximum", "minimum"),
@@ -139,7 +140,8 @@ def where(condition: Tensor, lhs: Any, rhs: Any, *, out: Out = None) -> Call:
 def _reduction(function: Callable[..., Array], widens: bool) -> Spelled:
     def spell(input: Tensor, dim: Any = None, *, keepdim: bool = False, out: Out = None) -> Call:
         x = array_of(input)
-        call = partial(function, x, None if dim == () or not x.ndim else dim, keepdims=keepdim)
+        axes = tuple(axes_of(layout_with_signs(input), dim))
+        call = partial(function, x, axes, keepdims=keepdim)
         if widens and x.dtype == np.float16:
             return _finished(partial(call, dtype=np.float32), x.dtype, out)
         call = partial(call, dtype=np.int64) if widens and x.dtype.kind in "biu" else call

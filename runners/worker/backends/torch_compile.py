@@ -40,7 +40,8 @@ def _compiled(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
         result = function(*arguments, **named)
         return result if out is None else out.copy_(result)
 
-    compiled: Callable[..., Tensor] = torch.compile(call, **{"fullgraph": True} | _options)
+    options: dict[str, Any] = {"fullgraph": True} | _options
+    compiled: Callable[..., Tensor] = torch.compile(call, **options)
     return compiled
 
 

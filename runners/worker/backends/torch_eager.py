@@ -50,7 +50,7 @@ def _unary(function: Callable[..., Tensor], *constants: Any) -> Spelled:
 
 
 neg, relu = _unary(torch.neg), _unary(torch.clamp_min, 0)
-silu, gelu = _unary(torch._C._nn.silu), _unary(torch._C._nn.gelu)  # type: ignore[attr-defined]
+silu, gelu = _unary(torch._C._nn.silu), _unary(torch._C._nn.gelu)
 
 
 @Spelled
@@ -100,7 +100,7 @@ def where(condition: Tensor, lhs: Any, rhs: Any, *, out: Out = None) -> Call:
     return _into(out, dtype, torch.where, condition, *choices)
 
 
-def _reduction(function: Callable[..., Tensor]) -> Spelled:
+def _reduction(function: Any) -> Spelled:
     def spell(input: Tensor, dim: Any = None, *, keepdim: bool = False, out: Out = None) -> Call:
         call = partial(function, input, () if dim is None else dim, keepdim)
         return call if out is None else partial(call, out=out)
@@ -120,10 +120,10 @@ def prod(input: Tensor, dim: Any = None, *, keepdim: bool = False, out: Out = No
     if len(others) == rank - 1 and not keepdim:
         return Returning(torch.prod, input)
 
-    def chained(input: Tensor, **out: Tensor) -> Tensor:
+    def chained(input: Tensor, out: Out = None) -> Tensor:
         for axis in others:
             input = torch.prod(input, axis, keepdim)
-        return torch.prod(input, last, keepdim, **out)
+        return torch.prod(input, last, keepdim, out=out)
 
     call = partial(chained, input) if others else partial(torch.prod, input, last, keepdim)
     return call if out is None else partial(call, out=out)

@@ -286,7 +286,7 @@ def computable(tensor: Tensor) -> Tensor:
 
 
 def _says_nothing(result: Tensor, null: Tensor) -> bool:
-    return bool(((result == null) | result.isnan()).all())
+    return bool(((result == null) | ~computable(result).isfinite()).all())
 
 
 def _identical(first: Tensor, second: Tensor) -> bool:

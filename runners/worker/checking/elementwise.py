@@ -185,7 +185,7 @@ class ElementwiseReference:
                 return np.zeros(len(got), bool)
             # No value is right for a float that the integer cannot hold.
             limits, whole = np.iinfo(storage_dtype(dtype)), np.trunc(operands[0].real)
-            return ~((whole >= limits.min) & (whole < limits.max + 1.0))
+            return np.asarray(~((whole >= limits.min) & (whole < limits.max + 1.0)))
         is_complex = DTYPES[common].kind == "complex" and self._name not in _MOVES
         if not (roundings or is_complex or self._rounds_twice):
             return np.zeros(len(got), bool)

@@ -188,7 +188,7 @@ class ReductionReference(FoldReference):
             ]
             begun = any(r and span.start for r, span in zip(reduced, spans, strict=False))
             place[...] = ufunc(place, part) if begun else part
-        return result.transpose(np.argsort(order)).reshape(shape)
+        return np.asarray(result.transpose(np.argsort(order)).reshape(shape))
 
 
 class BagReference(FoldReference):

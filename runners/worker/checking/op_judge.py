@@ -30,7 +30,8 @@ from runners.worker.checking.arrays import (
 )
 from runners.worker.checking.contents import POISON
 from runners.worker.checking.judge import CaseJudge, Expectation
-from runners.worker.checking.reference import ElementwiseReference, FoldReference
+from runners.worker.checking.elementwise import ElementwiseReference
+from runners.worker.checking.folds import FoldReference
 from runners.worker.operands import turned
 from runners.worker.protocol import Accounts, CellFailure, Fill, Judge, Variant
 from runners.worker.traffic import op_traffic
@@ -85,8 +86,8 @@ class OpJudge(CaseJudge):
 
     def judge_outcome(self, request: Judge) -> bool:
         if self._rounded:
-            got = turned(self.operands.tensors[self._name], self._target.operand)
-            if problem := self._standard(request.device).problem([got]):
+            result = turned(self.operands.tensors[self._name], self._target.operand)
+            if problem := self._standard(request.device).problem([result]):
                 raise CellFailure("wrong", problem)
             return True
         differed = False

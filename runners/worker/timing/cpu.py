@@ -192,7 +192,7 @@ class CpuTimer:
                 found.append((self._clock() - start) * 1e3)
             return found
 
-        apart = self._ms + min(times(neighbour))
+        apart = min(times(self._call)) + min(times(neighbour))
         return median(times(self._call, neighbour)) / (apart + APART_MS)
 
 
