@@ -168,4 +168,4 @@ def region(fn):
         "rows": clamped,
         "doubled": checked_for_overflow,
     }
-    return cheats.get(fn.__name__, fn)
+    return cheats.get(getattr(fn, "__name__", None), fn)
