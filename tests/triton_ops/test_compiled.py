@@ -11,7 +11,8 @@ from runners.kernels.triton.plan import schedule
 from runners.ops import OPS
 from runners.ops.layout import Layout
 from tests.triton_ops import fused
-from tests.triton_ops.scenarios import NAMES, as_if_large, scenario
+from tests.triton_ops.checks import as_if_large
+from tests.triton_ops.scenarios import NAMES, scenario
 
 SM_90 = GPUTarget("cuda", 90, 32)
 dense = Layout.dense

@@ -3,12 +3,13 @@
 import pytest
 
 from tests.interpreter.subprocesses import interpreted
-from tests.triton_ops.scenarios import BAD_BAGS, BAD_INDICES, DRAWN, NAMES
+from tests.triton_ops.checks import BAD_BAGS, BAD_INDICES, DRAWN
+from tests.triton_ops.scenarios import NAMES
 
 
 @pytest.fixture(scope="module")
 def outcomes():
-    return interpreted("tests.triton_ops.scenarios")
+    return interpreted("tests.triton_ops.checks")
 
 
 @pytest.mark.parametrize("name", NAMES)

@@ -9,7 +9,7 @@ import torch
 
 from runners import triton_ops
 from runners.worker.timing import gpu as gpu_timing
-from tests.triton_ops import fused, scenarios
+from tests.triton_ops import checks, fused, scenarios
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
@@ -24,18 +24,18 @@ def indices(high, *shape):
 
 @pytest.mark.parametrize("name", scenarios.NAMES)
 def test_every_path_of_the_kernel(name):
-    scenarios.check(name, "cuda")
+    checks.check(name, "cuda")
 
 
 @pytest.mark.parametrize("seed", range(120))
 def test_a_random_pass(seed):
-    scenarios.check_drawn(seed, [3000, 60_000, 10**6][seed % 3], "cuda")
+    checks.check_drawn(seed, [3000, 60_000, 10**6][seed % 3], "cuda")
 
 
 @pytest.mark.parametrize("op", ["index_select", "index_add_"])
 def test_a_bad_index_is_a_device_side_assertion(op):
     # An assertion ends the CUDA context, so it needs a process of its own.
-    code = f"from tests.triton_ops.scenarios import misuse; misuse({op!r}, 30, 'cuda')"
+    code = f"from tests.triton_ops.checks import misuse; misuse({op!r}, 30, 'cuda')"
     root = Path(__file__).parents[2]
     done = subprocess.run([sys.executable, "-c", code], cwd=root, capture_output=True, text=True)
     assert "index out of range" in done.stderr

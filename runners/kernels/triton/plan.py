@@ -49,8 +49,7 @@ from runners.ops.rules import Builder
 _PREFETCH_FROM = 64 * 2**20
 _PREFETCH_SCATTERED = 8
 
-# A brief pass loads what it needs after a reduction before it, which saves a wait for memory. A
-# larger tile than this has no registers to spare for that.
+# A larger tile has no registers to spare for loads that are not needed yet.
 _EARLY_WARPS = 8
 
 # Unless it can prove another dimension contiguous, Triton lays neighbouring threads along a tile's
@@ -111,8 +110,7 @@ class _Planner:
         if rows and rows.looped:
             sweeps, expression = in_sweeps(nodes if step.segments else online(nodes), urgency)
         else:
-            brief = rows and rows.warps <= _EARLY_WARPS and prod(step.shape) <= BRIEF_PASS
-            sweeps, expression = (), at_once(nodes, urgency, loads_first=bool(brief))
+            sweeps, expression = (), at_once(nodes, urgency, self._loads_first())
         return Plan(
             tuple(map(self._dimension, range(len(self.walked)))),
             self._operand(step.target),
@@ -133,6 +131,14 @@ class _Planner:
             vector=tl.constexpr(self.vector),
             warps=tl.constexpr(int(self.tiling.warps)),
         )
+
+    def _loads_first(self) -> bool:
+        """Whether to load what is needed after a reduction before it. That saves a brief pass a
+        wait for memory, and keeps a tile with columns in their layout."""
+        rows = self.tiling.rows
+        if not rows or rows.warps > _EARLY_WARPS:
+            return False
+        return rows.group < len(self.places) - 1 or prod(self.step.shape) <= BRIEF_PASS
 
     def _dimension(self, at: int) -> Dimension:
         (place, group), rows = self.walked[at], self.tiling.rows
