@@ -64,6 +64,25 @@ def test_a_misaligned_tensor_is_named():
         rust_ops.mul(torch.ones(4), askew)
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize("count", [3_000, 40_001])
+def test_many_threads_write_narrow_rows_as_one_does(dtype, count):
+    """From some thousands of rows on, they first sort out whose each row is."""
+    target, source = torch.randn(500, 7, 16).to(dtype), torch.randn(count, 16).to(dtype)
+    indices = [torch.randint(-500, 500, (count,)), torch.randint(7, (count,), dtype=torch.int32)]
+    for accumulate in (False, True):
+        found = []
+        for threads in (1, 11):
+            rust_ops.set_num_threads(threads)
+            found.append(rust_ops.index_put_(target.clone(), indices, source, accumulate))
+            found.append(rust_ops.index_put(target, indices, source, accumulate))
+        assert all(torch.equal(each, found[0]) for each in found)
+    indices[1][-1], before = 7, target.clone()
+    with pytest.raises(IndexError, match="index 7 is out of range"):
+        rust_ops.index_put_(target, indices, source)
+    assert torch.equal(target, before)
+
+
 def test_more_layouts_than_the_cache_holds():
     x = torch.arange(1100.0)
     assert all(rust_ops.mul(x[:n], x[:n])[-1] == (n - 1) ** 2 for n in range(1, 1100))

@@ -41,6 +41,11 @@ impl Machine {
     pub fn outgrows_caches(&self, footprint: usize) -> bool {
         footprint > self.llc * 21 / 16
     }
+
+    /// Whether the last-level cache is a whole socket's, and so is far from every core.
+    pub(crate) fn has_distant_llc(&self) -> bool {
+        self.llc >= USABLE_LLC
+    }
 }
 
 fn cache_bytes(index: usize) -> Option<usize> {

@@ -1,26 +1,16 @@
-//! Walks the loops around a row in batches, and shares the batches among threads.
-
-use std::ops::Range;
+//! Walks the loops around a row in batches.
 
 use smallvec::SmallVec;
 
-use super::index::{Index, Table, first_error};
+use super::index::{Index, Table};
+use super::sharing::Share;
 use crate::axes::{Axis, Places, coordinates, each, points};
-use crate::scratch::with_scratch;
-use crate::{IndexError, Slots, threads};
+use crate::{IndexError, Slots};
 
 /// Rows in a batch: their three tables of offsets then take half of L1.
 pub const BATCH_ROWS: usize = 1024;
 /// The most rows that are fetched ahead: about the misses that a core keeps open.
 pub const LEAD_ROWS: usize = 64;
-
-/// The batches, and the rows of each, that show how updates spread: a microsecond's worth.
-const SAMPLES: usize = 4;
-const SAMPLED_ROWS: usize = 128;
-/// With fewer rows than this for each thread, a sample would miss that one has twice its due.
-const FEWEST_HITS: usize = 12;
-/// Hashing by this deals neighbouring pieces out evenly, whatever the indices' pattern.
-const FIBONACCI: u32 = 0x9e37_79b9;
 
 /// Each operand's offset for each row. A queue is run once it has a batch's rows, so it never
 /// holds two batches' worth.
@@ -85,72 +75,53 @@ impl Batches {
         self.places[operand].step().filter(|_| !self.looks_up(operand))
     }
 
-    /// Has threads `walk` whole groups. If those are too few and there are `pieces`, each instead
-    /// walks all the batches for its own pieces of the target.
-    ///
-    /// # Safety
-    /// The index tensors are valid.
-    pub unsafe fn share_out(
-        &self,
-        slots: Slots,
-        traffic: usize,
-        pieces: Option<Pieces>,
-        walk: impl Fn(Range<usize>, Option<Share>, &mut Queue) -> Result<(), IndexError> + Sync,
-    ) -> Result<(), IndexError> {
-        let walk = |batches, share| {
-            // SAFETY: scratch memory is initialised and aligned.
-            with_scratch(size_of::<Queue>(), |at| walk(batches, share, unsafe { &mut *at.cast() }))
-        };
-        let (batches, width) = (points(&self.grid), threads::width(traffic));
-        if width == 1 {
-            return walk(0..batches, None);
-        }
-        let groups = batches / self.group;
-        // Whole groups are the cheaper way to share, if no thread gets a fifth more than its due.
-        let uneven = groups.div_ceil(width) * width * 5 > groups * 6;
-        let Some(pieces) = pieces.filter(|_| uneven) else {
-            return first_error(|report| {
-                threads::for_ranges(groups, traffic, |range| {
-                    report(walk(range.start * self.group..range.end * self.group, None));
-                });
-            });
-        };
-        // One stretch each is how copies and PyTorch's ops split a tensor, so it may be cached there.
-        let in_order = (u64::from(u32::MAX) / ((pieces.span >> pieces.bits) as u64 + 1)) as u32;
-        // SAFETY: the caller's promise.
-        let even = unsafe { self.spreads_evenly(slots, pieces.span, width)? };
-        let factor = if even { in_order } else { FIBONACCI };
-        first_error(|report| {
-            threads::for_each(width, &|number| {
-                report(walk(0..batches, Some(Share::new(number, width, pieces.bits, factor))));
-            });
-        })
+    pub fn count(&self) -> usize {
+        points(&self.grid)
     }
 
-    /// Whether a sample of the rows gives each of `width` equal stretches of the target about its due.
-    unsafe fn spreads_evenly(
+    pub fn most_rows(&self) -> usize {
+        self.rows[0]
+    }
+
+    /// The words that hold a bit for each row of a batch.
+    pub fn words(&self) -> usize {
+        self.most_rows().div_ceil(64)
+    }
+
+    #[inline(always)]
+    pub fn rows_of(&self, batch: usize) -> usize {
+        let last = self.grid.first().is_none_or(|axis| (batch + 1).is_multiple_of(axis.extent));
+        self.rows[usize::from(last)]
+    }
+
+    #[inline(always)]
+    fn start(&self, batch: usize, column: usize) -> isize {
+        coordinates(&self.grid, batch).map(|(axis, at)| axis.strides[column] * at as isize).sum()
+    }
+
+    /// Writes one operand's offsets for some `rows` of a batch.
+    ///
+    /// # Safety
+    /// The index tensors are valid, and the batch has those rows.
+    #[inline(always)]
+    pub unsafe fn locate(
         &self,
         slots: Slots,
-        span: usize,
-        width: usize,
-    ) -> Result<bool, IndexError> {
-        let (batches, mut hits) =
-            (points(&self.grid), SmallVec::<[usize; 64]>::from_elem(0, width));
-        let scale = width as f32 / span as f32;
-        for sample in 0..SAMPLES {
-            // SAFETY: the caller's promise; scratch memory is initialised and aligned.
-            with_scratch(size_of::<Queue>(), |at| unsafe {
-                let (batch, queue) = (batches * (2 * sample + 1) / (2 * SAMPLES), &mut *at.cast());
-                let rows = self.enqueue(slots, batch, None, queue, 0)?;
-                for &offset in queue[0][..rows].iter().step_by(rows.div_ceil(SAMPLED_ROWS)) {
-                    hits[((offset as f32 * scale) as usize).min(width - 1)] += 1;
-                }
-                Ok(())
-            })?;
+        batch: usize,
+        operand: usize,
+        rows: impl Iterator<Item = usize> + Clone,
+        offsets: &mut [isize],
+    ) -> Result<(), IndexError> {
+        let start = self.start(batch, self.columns[operand]);
+        for (offset, row) in offsets.iter_mut().zip(rows.clone()) {
+            *offset = start + self.places[operand].at(row);
         }
-        // Chance alone seldom adds more than three standard deviations.
-        let due = hits.iter().sum::<usize>() / width;
-        Ok(due >= FEWEST_HITS && hits.iter().all(|&count| count <= due + 3 * due.isqrt()))
+        for table in self.lookups.iter().filter(|table| table.index.operand == operand) {
+            let base = table.index.origin.at(slots, self.start(batch, table.index.column));
+            // SAFETY: the caller's promise.
+            unsafe { table.resolve_rows(base, rows.clone(), offsets)? };
+        }
+        Ok(())
     }
 
     /// Puts a batch's rows after the first `queued`, and returns how many there then are.
@@ -166,79 +137,54 @@ impl Batches {
         queue: &mut Queue,
         queued: usize,
     ) -> Result<usize, IndexError> {
-        let start = |column: usize| -> isize {
-            coordinates(&self.grid, batch)
-                .map(|(axis, at)| axis.strides[column] * at as isize)
-                .sum()
-        };
-        let last = self.grid.first().is_none_or(|axis| (batch + 1).is_multiple_of(axis.extent));
-        let added = queued..queued + self.rows[usize::from(last)];
-        let starts = each(|k| start(self.columns[k]));
+        if let Some(marks) = share.and_then(|share| share.marks) {
+            let (mut rows, mut count) = ([0_u16; BATCH_ROWS], 0);
+            for (word, &bits) in marks[batch * self.words()..][..self.words()].iter().enumerate() {
+                for_bits(bits, |bit| (rows[count], count) = ((word * 64 + bit) as u16, count + 1));
+            }
+            let rows = rows[..count].iter().map(|&row| usize::from(row));
+            for (k, offsets) in queue.iter_mut().enumerate() {
+                // SAFETY: the caller's promise, and only rows of the batch are marked.
+                unsafe {
+                    self.locate(slots, batch, k, rows.clone(), &mut offsets[queued..][..count])?
+                };
+            }
+            return Ok(queued + count);
+        }
+        let added = queued..queued + self.rows_of(batch);
+        let starts = each(|k| self.start(batch, self.columns[k]));
         // With a share, the other operands' offsets are needed only for the rows that it owns.
         let whole = each(|k| k == 0 || share.is_none() || self.looks_up(k));
         for k in (0..3).filter(|&k| whole[k]) {
             self.places[k].fill(starts[k], &mut queue[k][added.clone()]);
         }
         for table in &self.lookups {
-            let base = table.index.origin.at(slots, start(table.index.column));
+            let base = table.index.origin.at(slots, self.start(batch, table.index.column));
             // SAFETY: the table holds the offsets of this batch's indices.
             unsafe { table.resolve(base, &mut queue[table.index.operand][added.clone()])? };
         }
         let Some(share) = share else { return Ok(added.end) };
         let mut kept = added.start;
         for first in added.clone().step_by(64) {
-            let mut owned = share.owned(&queue[0][first..added.end.min(first + 64)]);
-            while owned != 0 {
-                let row = first + owned.trailing_zeros() as usize;
+            for_bits(share.owned(&queue[0][first..added.end.min(first + 64)]), |bit| {
                 for k in 0..3 {
                     queue[k][kept] = if whole[k] {
-                        queue[k][row]
+                        queue[k][first + bit]
                     } else {
-                        starts[k] + self.places[k].at(row - added.start)
+                        starts[k] + self.places[k].at(first + bit - added.start)
                     };
                 }
-                (kept, owned) = (kept + 1, owned & (owned - 1));
-            }
+                kept += 1;
+            });
         }
         Ok(kept)
     }
 }
 
-/// How a target may be dealt out among threads.
-#[derive(Clone, Copy)]
-pub struct Pieces {
-    /// The log2 of a piece's bytes.
-    pub bits: u32,
-    /// The bytes from the target's first element to the end of its last.
-    pub span: usize,
-}
-
-/// Some pieces of the target. Whoever has them walks every batch, and runs the rows that land there.
-#[derive(Clone, Copy)]
-pub struct Share {
-    piece_bits: u32,
-    /// A piece's number times this is its hash.
-    factor: u32,
-    /// The hashes of its pieces: this many, from `first` on.
-    first: u32,
-    count: u32,
-}
-
-impl Share {
-    /// The `number`th of two or more.
-    fn new(number: usize, shares: usize, piece_bits: u32, factor: u32) -> Self {
-        let [first, end] = [number, number + 1].map(|n| ((n as u64) << 32) / shares as u64);
-        Self { piece_bits, factor, first: first as u32, count: (end - first) as u32 }
-    }
-
-    /// A bit for each of up to 64 offsets that is in the share.
-    #[inline(always)]
-    pub fn owned(self, offsets: &[isize]) -> u64 {
-        let mut bits = 0;
-        for (bit, offset) in offsets.iter().enumerate() {
-            let hash = ((offset >> self.piece_bits) as u32).wrapping_mul(self.factor);
-            bits |= u64::from(hash.wrapping_sub(self.first) < self.count) << bit;
-        }
-        bits
+#[inline(always)]
+fn for_bits(mut bits: u64, mut body: impl FnMut(usize)) {
+    while bits != 0 {
+        body(bits.trailing_zeros() as usize);
+        bits &= bits - 1;
     }
 }

@@ -117,6 +117,24 @@ impl Table {
         // SAFETY: the caller's promise.
         unsafe { self.index.resolve(base, &self.places, 0, offsets) }
     }
+
+    /// As [`Self::resolve`], for only some `rows` of the batch.
+    #[inline(always)]
+    pub(super) unsafe fn resolve_rows(
+        &self,
+        base: *const u8,
+        rows: impl Iterator<Item = usize>,
+        offsets: &mut [isize],
+    ) -> Result<(), IndexError> {
+        let places = rows.map(|row| self.places.at(row));
+        // SAFETY: the caller's promise.
+        unsafe {
+            match self.index.wide {
+                true => self.index.resolve_each::<i64>(base, places, offsets),
+                false => self.index.resolve_each::<i32>(base, places, offsets),
+            }
+        }
+    }
 }
 
 impl Index {
@@ -170,10 +188,22 @@ impl Index {
             }
             return Ok(());
         }
+        // SAFETY: the caller's promise.
+        unsafe { self.resolve_each::<I>(base, (first..).map(|row| places.at(row)), offsets) }
+    }
+
+    #[inline(always)]
+    unsafe fn resolve_each<I: Copy + Into<i64>>(
+        &self,
+        base: *const u8,
+        places: impl Iterator<Item = isize>,
+        offsets: &mut [isize],
+    ) -> Result<(), IndexError> {
         let (slowest, faster) = self.digits.split_last().expect("a lookup has a digit");
-        for (row, offset) in offsets.iter_mut().enumerate() {
+        let bounds = self.bounds;
+        for (offset, place) in offsets.iter_mut().zip(places) {
             // SAFETY: the caller's promise.
-            let value = unsafe { *base.wrapping_offset(places.at(first + row)).cast::<I>() }.into();
+            let value = unsafe { *base.wrapping_offset(place).cast::<I>() }.into();
             let mut position = bounds.position(value);
             if position >= bounds.extent {
                 return Err(IndexError { index: value, extent: bounds.extent });

@@ -281,37 +281,46 @@ impl<
         let mut lane = 0;
         // SAFETY: the lanes are below `count`.
         unsafe {
-            // The compiler does not unroll a loop that can leave early.
+            // The compiler does not unroll a loop that can leave early. The indices come first,
+            // since a processor may hold a load back until it knows where earlier stores go.
             while N == 1 && lane + 4 <= self.count {
-                self.lane(&steps, lane)?;
-                self.lane(&steps, lane + 1)?;
-                self.lane(&steps, lane + 2)?;
-                self.lane(&steps, lane + 3)?;
-                lane += 4;
+                let positions = [
+                    self.position(&steps, 0, lane)?,
+                    self.position(&steps, 0, lane + 1)?,
+                    self.position(&steps, 0, lane + 2)?,
+                    self.position(&steps, 0, lane + 3)?,
+                ];
+                for position in positions {
+                    self.point(&steps, 0, lane, position);
+                    lane += 1;
+                }
             }
             for lane in lane..self.count {
-                self.lane(&steps, lane)?;
+                let mut position = 0;
+                for run in 0..N {
+                    if run == 0 || !SHARED {
+                        position = self.position(&steps, run, lane)?;
+                    }
+                    self.point(&steps, run, lane, position);
+                }
             }
         }
         Ok(())
     }
 
     #[inline(always)]
-    unsafe fn lane(&self, steps: &Steps, lane: usize) -> Result<(), IndexError> {
-        let mut position = 0;
-        for run in 0..N {
-            let mut at = steps.advance(self.starts[run], lane);
-            // SAFETY: the lane exists, and its position is checked.
-            unsafe {
-                if run == 0 || !SHARED {
-                    let value: i64 = (*at[2].cast::<I>()).into();
-                    let plain = (value as usize) < steps.bounds.extent;
-                    position = if plain { value as usize } else { steps.bounds.checked(value)? };
-                }
-                at[TABLE] = at[TABLE].wrapping_offset(position as isize * steps.step);
-                F::point::<T>(at, [Flip::default(); 2]);
-            }
-        }
-        Ok(())
+    unsafe fn position(&self, steps: &Steps, run: usize, lane: usize) -> Result<usize, IndexError> {
+        // SAFETY: the lane exists.
+        let value: i64 = unsafe { *steps.advance(self.starts[run], lane)[2].cast::<I>() }.into();
+        let plain = (value as usize) < steps.bounds.extent;
+        if plain { Ok(value as usize) } else { steps.bounds.checked(value) }
+    }
+
+    #[inline(always)]
+    unsafe fn point(&self, steps: &Steps, run: usize, lane: usize, position: usize) {
+        let mut at = steps.advance(self.starts[run], lane);
+        at[TABLE] = at[TABLE].wrapping_offset(position as isize * steps.step);
+        // SAFETY: the lane exists, and its position is checked.
+        unsafe { F::point::<T>(at, [Flip::default(); 2]) };
     }
 }

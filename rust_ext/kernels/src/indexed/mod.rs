@@ -11,6 +11,7 @@ mod batches;
 pub mod index;
 mod lanes;
 mod run;
+mod sharing;
 mod wide;
 
 use smallvec::SmallVec;
@@ -20,9 +21,10 @@ use crate::formula::Spec;
 use crate::pass::Origin;
 use crate::{Combine, Flip, IndexError, Level, Machine, Pass, Slots};
 use arrange::{Nest, Operands};
-use batches::{BATCH_ROWS, Batches, LEAD_ROWS, Pieces};
+use batches::{BATCH_ROWS, Batches, LEAD_ROWS};
 use index::Check;
 use lanes::Lanes;
+use sharing::{Fresh, Pieces};
 
 /// Axes have strides for the target and two factors, and from here on for each index tensor.
 const FIRST_INDEX: usize = 3;
@@ -39,6 +41,9 @@ const LEAD_BYTES: usize = 8 << 10;
 /// index's rows alternate between threads.
 const PIECES: usize = 256;
 const LARGEST_PIECE: usize = 64 << 10;
+/// Writing a line that another core holds took about four times as long on a Xeon. Half that is a
+/// safe guess for processors whose cores are closer.
+const MOVE_COST: f32 = 2.;
 
 pub struct Plan {
     /// What must pass before an indexed target is first written.
@@ -62,8 +67,8 @@ struct Part {
     /// If threads may instead own pieces of the target.
     pieces: Option<Pieces>,
     stream: bool,
-    /// The operands to prefetch, and how many rows ahead.
-    wanted: [bool; 3],
+    /// The most threads that gain by prefetching each operand, and how many rows ahead.
+    fetched_up_to: [usize; 3],
     lead: usize,
     /// The bytes that each operand's row spans.
     spans: [usize; 3],
@@ -101,7 +106,8 @@ impl Plan {
         }
         if wide.is_empty() || repeats.is_some() {
             let nests = operands.nests(machine);
-            parts.extend(nests.iter().map(|nest| Part::new(pass, &operands, nest, machine)));
+            let part = |nest| Part::new(pass, &operands, nest, !spares_target, machine);
+            parts.extend(nests.iter().map(part));
         }
         Self { checks, level: machine.level, parts, wide, repeats }
     }
@@ -111,24 +117,28 @@ impl Plan {
     pub unsafe fn run(&self, slots: Slots) -> Result<(), IndexError> {
         // SAFETY: the caller's promise.
         unsafe {
-            if !self.repeats.as_ref().is_some_and(|check| check.all_differ(slots)) {
-                self.checks.iter().try_for_each(|check| check.run(self.level, slots))?;
-                if !self.wide.is_empty() {
-                    return self.wide.iter().try_for_each(|part| part.run(slots));
-                }
+            let distinct = self.repeats.as_ref().is_some_and(|check| check.all_differ(slots));
+            let check = || self.checks.iter().try_for_each(|check| check.run(self.level, slots));
+            if !distinct && !self.wide.is_empty() {
+                check()?;
+                return self.wide.iter().try_for_each(|part| part.run(slots));
             }
-            self.parts.iter().try_for_each(|part| part.run(slots))
+            // A part that has pieces reads every index, so the first may find the check needless.
+            self.parts.iter().enumerate().try_for_each(|(at, part)| {
+                part.run(slots, &|| if distinct || at > 0 { Ok(()) } else { check() })
+            })
         }
     }
 }
 
 fn pieces(operands: &Operands) -> Pieces {
     let bits = (operands.reach(0) / PIECES).clamp(LINE, LARGEST_PIECE).ilog2();
-    Pieces { bits, span: operands.span() }
+    Pieces { bits, span: operands.span(), fresh: None }
 }
 
 impl Part {
-    fn new(pass: &Pass, operands: &Operands, nest: &Nest, machine: &Machine) -> Self {
+    /// The target is `fresh` if an earlier pass wrote it.
+    fn new(pass: &Pass, operands: &Operands, nest: &Nest, fresh: bool, machine: &Machine) -> Self {
         let spec = Spec::of(pass, machine.level);
         let (size, row) = (spec.dtype.size(), &nest.row);
         let flips =
@@ -166,7 +176,7 @@ impl Part {
             kernel,
             batches: Batches::new(&nest.outer, rows.clamp(1, BATCH_ROWS), columns, indices),
             pieces: None,
-            wanted: [false; 3],
+            fetched_up_to: [0; 3],
             lead: 0,
             spans: each(|k| spans[k].bytes),
             traffic: points(&nest.outer) * cost,
@@ -175,9 +185,14 @@ impl Part {
         // Every owner reads all the indices, which only rows, or misses, repay.
         if part.batches.group > 1
             && !matches!(part.kernel, Kernel::Lanes(_))
-            && (row.extent * size >= LINE || part.wanted[0])
+            && (row.extent * size >= LINE || part.fetched_up_to[0] > 0)
         {
-            part.pieces = Some(pieces(operands));
+            let (pieces, written) = (pieces(operands), points(&operands.axes).saturating_mul(size));
+            let fresh = fresh.then(|| Fresh {
+                threads: pieces.span.div_ceil(machine.l2),
+                moving: MOVE_COST * (pieces.span as f32 / written as f32).min(1.),
+            });
+            part.pieces = Some(Pieces { fresh, ..pieces });
         }
         part
     }
@@ -193,7 +208,7 @@ impl Part {
         // Unlike the others, the strided kernel asks for all of a row in one burst.
         let longest =
             if matches!(self.kernel, Kernel::Strided) { LEAD_BYTES / 4 } else { machine.l2 / 2 };
-        self.wanted = each(|k| {
+        self.fetched_up_to = each(|k| {
             let step = nest
                 .outer
                 .first()
@@ -206,10 +221,18 @@ impl Part {
             let dense =
                 spans[k].count == 1 && spans[k].bytes <= longest.min(self.row.extent * LINE);
             let staged = k == 0 && self.stream && lanes.is_some();
-            helps && dense && !staged && operands.footprint(self.batches.columns[k]) > machine.l2
+            let column = self.batches.columns[k];
+            if !(helps && dense && !staged && operands.footprint(column) > machine.l2) {
+                return 0;
+            }
+            // Once all that a thread can reach fits half its L2, prefetches only cost time: up to a
+            // third of it on 16 Xeon cores.
+            (operands.reach(column) - 1) / (machine.l2 / 2)
         });
-        let widest =
-            (0..3).filter(|&k| self.wanted[k]).map(|k| spans[k].bytes).fold(LINE, usize::max);
+        let widest = (0..3)
+            .filter(|&k| self.fetched_up_to[k] > 0)
+            .map(|k| spans[k].bytes)
+            .fold(LINE, usize::max);
         self.lead =
             LEAD_BYTES.div_ceil(widest).clamp(lanes.map_or(1, Lanes::rows_at_once), LEAD_ROWS);
     }

@@ -3,23 +3,31 @@
 use std::mem::MaybeUninit;
 use std::ops::Range;
 
-use super::batches::{BATCH_ROWS, Queue, Share};
+use super::batches::{BATCH_ROWS, Queue};
+use super::sharing::Share;
 use super::{Kernel, Part};
 use crate::axes::each;
 use crate::rows::{self, Ahead, RowShape, Rows};
 use crate::simd::{Isa, Job};
 use crate::writer::{Held, Holding};
-use crate::{IndexError, Slots, scalar};
+use crate::{IndexError, Slots, scalar, threads};
 
 impl Part {
     /// # Safety
     /// As [`crate::Plan::run`].
-    pub unsafe fn run(&self, slots: Slots) -> Result<(), IndexError> {
+    pub unsafe fn run(
+        &self,
+        slots: Slots,
+        check: &dyn Fn() -> Result<(), IndexError>,
+    ) -> Result<(), IndexError> {
+        let (level, width) = (self.spec.level, threads::width(self.traffic));
+        let wanted = each(|k| width <= self.fetched_up_to[k]);
         // SAFETY: the caller's promise.
         unsafe {
-            self.batches.share_out(slots, self.traffic, self.pieces, |batches, share, queue| {
-                self.spec.level.run(Walk { part: self, slots, batches, share, queue })
-            })
+            let walk = |batches, share: Option<Share>, queue: &mut Queue| {
+                level.run(Walk { part: self, slots, wanted, batches, share, queue })
+            };
+            self.batches.share_out((slots, level), self.traffic, self.pieces, check, walk)
         }
     }
 
@@ -49,8 +57,10 @@ impl Part {
 struct Walk<'a> {
     part: &'a Part,
     slots: Slots<'a>,
+    /// The operands to prefetch.
+    wanted: [bool; 3],
     batches: Range<usize>,
-    share: Option<Share>,
+    share: Option<Share<'a>>,
     queue: &'a mut Queue,
 }
 
@@ -77,7 +87,7 @@ impl Walk<'_> {
     unsafe fn batches(&mut self, stream: Option<Holding>) -> Result<(), IndexError> {
         let (part, mut queued) = (self.part, 0);
         let bases = each(|k| part.origins[k].at(self.slots, 0));
-        let ahead = Ahead { wanted: part.wanted, bases, lead: part.lead };
+        let ahead = Ahead { wanted: self.wanted, bases, lead: part.lead };
         for batch in self.batches.clone() {
             // SAFETY: the caller's promise.
             queued =

@@ -16,7 +16,7 @@ const CROSSED_TILE: usize = 8 << 10;
 const CROSSED_RUN: usize = 1 << 10;
 /// The runs that a region gives its operands if it can: a page, all that the hardware follows.
 const REGION_RUN: usize = 4 << 10;
-/// Regions that a pass is cut into at least, so that threads get even shares.
+/// Regions that a pass is cut into at least, so that its tiles are enough for even shares.
 const REGIONS: usize = 32;
 /// A row takes in more axes up to this, if no operand's role changes by it.
 pub const LONG_ROW: usize = 2 << 10;
@@ -114,9 +114,12 @@ impl Operands<'_> {
         if self.is_stepped() && (0..3).all(|k| !(packed[k] && (crossed[k] || reused[k]))) {
             return (tile.blocks, Method::Strided, false);
         }
+        // From memory, only a target without gaps and factors that stay in L2 need no prefetching.
+        let fetched = self.footprints[0] > points(self.axes) * size
+            || self.footprints[1..].iter().any(|&bytes| bytes > machine.l2 / 4);
         let tile = if crossed.contains(&true) {
             self.crossed_tile(crossed, machine)
-        } else if packed.contains(&true) || self.far {
+        } else if packed.contains(&true) || (self.far && fetched) {
             tile
         } else {
             in_order(share.clamp(TILE, PLAIN_TILE))

@@ -5,7 +5,7 @@
 //! first packed into scratch memory, and stays there while the tiles that follow use the same part.
 //!
 //! A tile is too small to give every operand long runs of memory, so tiles are walked a *region*
-//! at a time, a larger box that does. Regions are what threads share.
+//! at a time, a larger box that does. Each thread gets an equal run of that walk.
 
 mod blocking;
 mod crossing;
@@ -63,6 +63,8 @@ struct Tiling {
     fetch_rows: [bool; 3],
     /// Whether several threads do better to neither stream nor prefetch.
     cached_if_shared: bool,
+    /// Whether they then fetch a few lines ahead in each row.
+    fetch_near: bool,
     /// What computes rows that are not streamed.
     cached_level: Level,
     traffic: usize,
@@ -164,6 +166,7 @@ impl Tiling {
             fetch: [false; 3],
             fetch_rows: [false; 3],
             cached_if_shared: !blocking.crossed && !machine.outgrows_caches(footprint),
+            fetch_near: machine.has_distant_llc(),
             cached_level: spec.level,
             traffic: work.traffic() * (1 + usize::from(blocking.crossed)),
         };

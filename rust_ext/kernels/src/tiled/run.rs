@@ -11,6 +11,11 @@ use crate::scratch::with_scratch;
 use crate::writer::{Held, Holding};
 use crate::{Slots, scalar, threads, with_element};
 
+/// How far ahead rows are fetched from a distant L3, where stores otherwise wait for their lines.
+/// On 16 Xeon cores it made products that outgrow L2 up to 1.4 times as quick, and twice as far
+/// did no better. On Zen 5 it cost up to a tenth.
+const NEAR: usize = 8 * LINE;
+
 /// A tile, and where each operand's part of it starts.
 type Located<'a> = (&'a Tile, [*mut u8; 3]);
 
@@ -26,14 +31,14 @@ impl Tiling {
         let largest = &self.tiles[0];
         let held = usize::from(stream) * if self.side_by_side { largest.rows[0].len() } else { 1 };
         let ends = each(|k| largest.packed[..=k].iter().sum::<usize>().next_multiple_of(LINE));
-        let work = |regions| {
+        let work = |tiles| {
             with_scratch(ends[2] + held * size_of::<Held>(), |scratch| {
-                // SAFETY: the caller's promise; regions share no target element.
+                // SAFETY: the caller's promise; tiles share no target element.
                 unsafe {
                     let holding = stream.then(|| Holding::new(scratch.add(ends[2]), held));
                     self.walk(
                         slots,
-                        regions,
+                        tiles,
                         [scratch, scratch.add(ends[0]), scratch.add(ends[1])],
                         holding,
                         !cached,
@@ -45,16 +50,22 @@ impl Tiling {
             });
         };
         if cached {
-            threads::for_jobs(self.grid.len(), width, 1, work);
+            threads::for_jobs(self.tile_count(), width, 1, work);
         } else {
-            threads::for_ranges(self.grid.len(), self.traffic, work);
+            threads::for_ranges(self.tile_count(), self.traffic, work);
         }
+    }
+
+    /// Tiles are numbered as if every region had as many as the first, which has the most.
+    fn tile_count(&self) -> usize {
+        let last = self.grid.len() - 1;
+        last * self.regions[0].len() + self.regions[self.grid.shapes.len() - 1].len()
     }
 
     unsafe fn walk<'a>(
         &'a self,
         slots: Slots,
-        regions: Range<usize>,
+        tiles: Range<usize>,
         buffers: [*mut u8; 3],
         stream: Option<Holding>,
         fetches: bool,
@@ -69,13 +80,23 @@ impl Tiling {
                         * usize::from(fetches && self.fetch[k])) as isize
                 });
                 // SAFETY: the caller's promise.
-                unsafe { self.compute((tile, at), next, &mut last, buffers, stream) };
+                unsafe {
+                    self.compute(
+                        (tile, at),
+                        (next, !fetches && self.fetch_near),
+                        &mut last,
+                        buffers,
+                        stream,
+                    )
+                };
             }
         };
-        for region in regions {
+        let most = self.regions[0].len();
+        for region in tiles.start / most..tiles.end.div_ceil(most) {
             let (offsets, shape) = self.grid.locate(region);
             let starts = each(|k| self.origins[k].at(slots, offsets[k]));
-            for step in &self.regions[shape] {
+            let (steps, first) = (self.regions[shape].iter(), region * most);
+            for step in steps.take(tiles.end - first).skip(tiles.start.saturating_sub(first)) {
                 advance(Some((
                     &self.tiles[step.tile],
                     each(|k| starts[k].wrapping_offset(step.offsets[k])),
@@ -86,21 +107,22 @@ impl Tiling {
     }
 
     /// Computes one tile while it prefetches the one that is `next` bytes on, where that is not 0.
-    /// `last` is what each factor's buffer holds.
+    /// With `near`, its rows prefetch themselves instead. `last` is what each factor's buffer holds.
     #[inline(always)]
     unsafe fn compute(
         &self,
         (tile, at): Located,
-        next: [isize; 3],
+        (next, near): ([isize; 3], bool),
         last: &mut [Option<(*const Tile, *mut u8)>; 3],
         buffers: [*mut u8; 3],
         stream: Option<Holding>,
     ) {
         let bases = each(|k| if tile.packed[k] > 0 { buffers[k] } else { at[k] });
+        let lead = |k: usize| if near { NEAR as isize } else { next[k] };
         let coming =
-            each(|k| bases[k].wrapping_offset(if tile.packed[k] > 0 { 0 } else { next[k] }));
-        let ahead =
-            Ahead { wanted: each(|k| self.fetch_rows[k] && next[k] != 0), bases: coming, lead: 0 };
+            each(|k| bases[k].wrapping_offset(if tile.packed[k] > 0 { 0 } else { lead(k) }));
+        let wanted = each(|k| near || (self.fetch_rows[k] && next[k] != 0));
+        let ahead = Ahead { wanted, bases: coming, lead: 0 };
         let rows =
             Rows { count: tile.rows[0].len(), bases, offsets: each(|k| &tile.rows[k][..]), ahead };
         // SAFETY: the plan keeps every offset inside an operand or its buffer.

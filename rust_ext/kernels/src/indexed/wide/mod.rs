@@ -16,8 +16,9 @@ use std::ops::Range;
 use half::{bf16, f16};
 
 use super::arrange::{Operands, cut};
-use super::batches::{BATCH_ROWS, Batches, Pieces, Queue, Share};
+use super::batches::{BATCH_ROWS, Batches, Queue};
 use super::index::Index;
+use super::sharing::{Pieces, Share};
 use super::{FIRST_INDEX, pieces};
 use crate::axes::{Axis, LINE, arranged, each, points};
 use crate::element::Element;
@@ -136,9 +137,11 @@ pub fn parts(
         let bytes = row.extent * size;
         let pieces = match &table {
             None => Some(pieces(operands)),
-            Some(table) => {
-                (bytes >= LINE).then(|| Pieces { bits: bytes.ilog2(), span: table.bytes() })
-            }
+            Some(table) => (bytes >= LINE).then(|| Pieces {
+                bits: bytes.ilog2(),
+                span: table.bytes(),
+                fresh: None,
+            }),
         };
         let cost =
             if row.strides[0] == size as isize { (LINE / row.extent).max(4 * size) } else { LINE };
@@ -177,7 +180,7 @@ impl Part {
     /// # Safety
     /// As [`crate::Plan::run`].
     pub unsafe fn run(&self, slots: Slots) -> Result<(), IndexError> {
-        let work = |batches, share, queue: &mut Queue| {
+        let work = |batches, share: Option<Share>, queue: &mut Queue| {
             let mut memory = MEMORY.take().unwrap_or_default();
             let walk = Walk { part: self, slots, share, queue };
             let (level, work) = (self.spec.level, (walk, batches, &mut *memory));
@@ -195,8 +198,9 @@ impl Part {
             }
             outcome
         };
+        let on = (slots, self.spec.level);
         // SAFETY: the caller's promise.
-        unsafe { self.batches.share_out(slots, self.traffic, self.pieces, work) }
+        unsafe { self.batches.share_out(on, self.traffic, self.pieces, &|| Ok(()), work) }
     }
 }
 
@@ -204,7 +208,7 @@ impl Part {
 struct Walk<'a> {
     part: &'a Part,
     slots: Slots<'a>,
-    share: Option<Share>,
+    share: Option<Share<'a>>,
     queue: &'a mut Queue,
 }
 
