@@ -13,7 +13,8 @@ from runners.kernels.dispatch import Kernels
 from runners.kernels.triton.build import numbers_of, variant_of
 from runners.kernels.triton.plan import schedule
 from runners.ops import OPS, OperandError
-from runners.ops.layout import DTYPES, Layout
+from runners.ops.bags import MODES
+from runners.ops.layout import DTYPES, Layout, Number
 from runners.ops.symbols import Tape, evaluated
 from runners.ops.verify import verify
 from runners.ops.writes import REDUCTIONS
@@ -104,12 +105,28 @@ def arguments_of(op, seed, sizes):
         "include_self": rng.random() < 0.5,
         "out": None,
     }
-    if rng.random() < 0.5 and op.family != "read":
+    if op.family == "elementwise":
+        named["condition"] = layout(shape, "bool")
+        if op.in_place:
+            named["lhs"] = named["input"]
+        if rng.random() < 0.3:
+            named["rhs"] = Number("i64", (count,))
+    if op.family == "reduction":
+        named |= {"dim": rng.choice([None, dim, [0, -1][:rank]]), "keepdim": rng.random() < 0.5}
+    if op.family == "bag":
+        ragged, mode = rng.random() < 0.5, rng.choice(list(MODES))
+        entries = [count] if ragged else [odd, count]
+        named |= {"index": layout(entries, "i64"), "mode": mode}
+        named["offsets"] = layout([odd], "i64") if ragged else None
+        named["weights"] = layout(entries) if mode == "sum" else None
+    if rng.random() < 0.5 and op.family in ("elementwise", "write"):
         named["out"] = layout(shape, may_expand=False)
     return [named[name] for name in op.parameters]
 
 
 def with_numbers(arguments, change):
+    if isinstance(arguments, Number):
+        return arguments._replace(words=tuple(map(change, arguments.words)))
     if isinstance(arguments, Layout):
         shape = tuple(map(change, arguments.shape))
         return arguments._replace(shape=shape, strides=tuple(map(change, arguments.strides)))

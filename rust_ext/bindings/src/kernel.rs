@@ -1,9 +1,10 @@
 //! Turns a `runners.ops.program.Program` into plans.
 
+use std::sync::{Mutex, PoisonError};
+
 use pyo3::exceptions::PyIndexError;
 use pyo3::prelude::*;
-use smallvec::SmallVec;
-use stridebench_expressions::Program;
+use stridebench_expressions::{self as expressions, Program};
 use stridebench_kernels::{DType, Machine, Slots};
 
 use crate::pass::{Pass, dtype};
@@ -44,23 +45,26 @@ impl Kernel {
 /// A program whose sizes and strides may be symbols.
 #[pyclass(frozen, module = "runners._native")]
 pub struct Template {
-    dtypes: Vec<DType>,
     passes: Vec<Pass>,
+    /// The same, with the sizes that were planned last.
+    sized: Mutex<Vec<expressions::Pass>>,
 }
 
 #[pyfunction]
 pub fn compile(program: &Bound<PyAny>) -> PyResult<Template> {
     let slots = program.getattr("slots")?.try_iter()?;
     let dtypes = slots.map(|slot| dtype(&slot?.getattr("dtype")?.extract::<String>()?));
-    let passes = program.getattr("passes")?.extract()?;
-    Ok(Template { dtypes: dtypes.collect::<PyResult<_>>()?, passes })
+    let dtypes: Vec<_> = dtypes.collect::<PyResult<_>>()?;
+    let passes: Vec<Pass> = program.getattr("passes")?.extract()?;
+    let sized = Mutex::new(passes.iter().map(|pass| pass.blank(&dtypes)).collect());
+    Ok(Template { passes, sized })
 }
 
 impl Template {
     /// Plans the program for the sizes that gave its tape these `results`.
     pub fn kernel(&self, results: &[i64]) -> Kernel {
-        let passes: SmallVec<[_; 1]> =
-            self.passes.iter().map(|pass| pass.given(&self.dtypes, results)).collect();
+        let mut passes = self.sized.lock().unwrap_or_else(PoisonError::into_inner);
+        self.passes.iter().zip(passes.iter_mut()).for_each(|(own, to)| own.fill(to, results));
         let program = Program::new(&passes, Machine::host());
         let elements = passes.iter().map(|pass| pass.plain.shape.iter().product::<usize>()).sum();
         Kernel::new(elements, move |slots| {

@@ -1,5 +1,7 @@
 //! Reads a `runners.ops.program.Pass`, whose sizes, strides and constants may be symbols.
 
+use std::iter::zip;
+
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use stridebench_expressions::{self as expressions, Op, Reduction};
@@ -127,26 +129,39 @@ fn combine(name: &Bound<PyAny>) -> PyResult<Combine> {
     })
 }
 
+/// Keeps the vector's memory: allocating a pass's vectors anew was a tenth of a small call.
+fn refill<T>(vector: &mut Vec<T>, values: impl Iterator<Item = T>) {
+    vector.clear();
+    vector.extend(values);
+}
+
 impl Pass {
-    pub fn given(&self, dtypes: &[DType], results: &[i64]) -> expressions::Pass {
+    /// All of it that depends on no size.
+    pub fn blank(&self, dtypes: &[DType]) -> expressions::Pass {
         let plain = kernels::Pass {
-            shape: self.shape.iter().map(|extent| extent.given(results) as usize).collect(),
-            target: self.target.given(dtypes, results),
-            factors: self.factors.iter().map(|factor| factor.given(dtypes, results)).collect(),
+            shape: Vec::new(),
+            target: self.target.blank(dtypes),
+            factors: self.factors.iter().map(|factor| factor.blank(dtypes)).collect(),
             combine: self.combine,
         };
+        let segments = self.segments.as_ref().map(|access| access.blank(dtypes));
+        expressions::Pass { segments, ..plain.into() }
+    }
+
+    /// Gives what [`Self::blank`] made the sizes of these `results`, in place of any earlier ones.
+    pub fn fill(&self, pass: &mut expressions::Pass, results: &[i64]) {
+        let plain = &mut pass.plain;
+        refill(&mut plain.shape, self.shape.iter().map(|extent| extent.given(results) as usize));
+        self.target.fill(&mut plain.target, results);
+        zip(&self.factors, &mut plain.factors).for_each(|(own, to)| own.fill(to, results));
+        zip(&self.segments, &mut pass.segments).for_each(|(own, to)| own.fill(to, results));
+        refill(&mut pass.expression, self.expression.iter().map(|node| node.given(results)));
+        refill(&mut pass.windows, self.windows.iter().map(|window| window.given(results)));
         let limits = (self.factors.iter().enumerate())
             .flat_map(|(k, factor)| factor.windows.iter().map(move |w| (k, w.given(results))));
-        expressions::Pass {
-            plain,
-            expression: self.expression.iter().map(|node| node.given(results)).collect(),
-            windows: self.windows.iter().map(|window| window.given(results)).collect(),
-            limits: limits.collect(),
-            reduced: (0..self.reduced.len())
-                .filter(|&k| self.reduced[k].given(results) != 0)
-                .collect(),
-            segments: self.segments.as_ref().map(|access| access.given(dtypes, results)),
-        }
+        refill(&mut pass.limits, limits);
+        let reduced = (0..self.reduced.len()).filter(|&k| self.reduced[k].given(results) != 0);
+        refill(&mut pass.reduced, reduced);
     }
 }
 
@@ -172,23 +187,36 @@ impl Window {
 }
 
 impl Access {
-    fn given(&self, dtypes: &[DType], results: &[i64]) -> kernels::Access {
-        let value = |number: &Number| number.given(results) as isize;
+    fn blank(&self, dtypes: &[DType]) -> kernels::Access {
         let lookups = self.lookups.iter().map(|lookup| kernels::Lookup {
             slot: lookup.slot,
             dtype: dtypes[lookup.slot],
-            offset: value(&lookup.offset),
-            strides: lookup.strides.iter().map(value).collect(),
-            digits: lookup.digits.iter().map(|(n, s)| (value(n) as usize, value(s))).collect(),
+            offset: 0,
+            strides: Vec::new(),
+            digits: Vec::new(),
             wrap: lookup.wrap,
         });
         kernels::Access {
             slot: self.slot,
             dtype: dtypes[self.slot],
-            offset: value(&self.offset),
-            strides: self.strides.iter().map(value).collect(),
+            offset: 0,
+            strides: Vec::new(),
             lookups: lookups.collect(),
             flip: Flip { conj: self.conj, neg: self.neg },
+        }
+    }
+
+    fn fill(&self, access: &mut kernels::Access, results: &[i64]) {
+        let value = |number: &Number| number.given(results) as isize;
+        access.offset = value(&self.offset);
+        refill(&mut access.strides, self.strides.iter().map(value));
+        for (own, lookup) in zip(&self.lookups, &mut access.lookups) {
+            lookup.offset = value(&own.offset);
+            refill(&mut lookup.strides, own.strides.iter().map(value));
+            refill(
+                &mut lookup.digits,
+                own.digits.iter().map(|(n, s)| (value(n) as usize, value(s))),
+            );
         }
     }
 }
