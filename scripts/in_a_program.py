@@ -27,44 +27,50 @@ from runners.kernels.tensors import torch_dtype
 from runners.ops import OPS
 from runners.worker.arena import arguments_with, operands
 from runners.worker.backends import torch_eager
+from runners.worker.backends.spelling import Spelled
 from runners.worker.case import Case
 from runners.worker.checking.patterns import index_storages
 
-ROUNDS = 9
-TURN_SECONDS = 0.015
+TURN_SECONDS = 0.003
+"""Short, so that the turns of a round find the machine in the same state."""
+BETWEEN_ROUNDS, LENGTH_ROUNDS, ALLOCATE_ROUNDS = 31, 9, 5
 SMALL_OP_ELEMENTS = 1 << 17
 """Four times the size from which PyTorch uses its threads."""
 LENGTHS_PER_TURN = 400
+MARGIN = 0.05
 
-Turn = Callable[[ModuleType], float]
-"""Runs a loop on one library, and returns the seconds of one of its steps."""
+Turn = Callable[[], float]
+"""Runs a loop, and returns the seconds of one of its steps."""
 
 
 class Row(NamedTuple):
     name: str
     theirs: float
     ours: float
+    gain: float
+    noise: float | None
+    """PyTorch's gain over itself, measured in the same way."""
 
-    @property
-    def gain(self) -> float:
-        return self.theirs / self.ours
 
-
-def compared(name: str, turn: Turn, ours: ModuleType = rust_ops) -> Row:
-    """The median step of each library, after a round to warm up. They go first in turn."""
-    times: dict[ModuleType, list[float]] = {torch_eager: [], ours: []}
-    for number in range(1 + ROUNDS):
-        for library in list(times)[:: 1 if number % 2 else -1]:
-            times[library].append(turn(library))
-    return Row(name, *(median(each[1:]) for each in times.values()))
+def compared(name: str, rounds: int, theirs: Turn, ours: Turn, again: Turn | None = None) -> Row:
+    """The median steps, and the median of the rounds' ratios. A first round only warms up."""
+    turns, rng = [theirs, ours, *filter(None, [again])], random.Random(0)
+    times: list[list[float]] = [[] for _ in turns]
+    for _ in range(1 + rounds):
+        for at in rng.sample(range(len(turns)), len(turns)):
+            times[at].append(turns[at]())
+    first, *others = (np.array(each[1:]) for each in times)
+    gains = [median(first / other) for other in others]
+    return Row(name, median(first), median(others[0]), gains[0], gains[1] if again else None)
 
 
 def repeated(
     op: str, arguments: Sequence[Any], named: dict[str, Any], after: Callable[[], object]
-) -> Turn:
-    def turn(library: ModuleType) -> float:
-        call = partial(getattr(library, op), *arguments, **named)
-        call()  # the cache holds what the other library left there
+) -> list[Turn]:
+    """PyTorch's turn, and ours."""
+
+    def turn(call: Callable[[], object]) -> float:
+        call(), after()  # the cache holds what the other library left there
         steps, start = 0, perf_counter()
         while (elapsed := perf_counter() - start) < TURN_SECONDS:
             call()
@@ -72,7 +78,11 @@ def repeated(
             steps += 1
         return elapsed / steps
 
-    return turn
+    def spelled(function: Any) -> Callable[[], object]:
+        spell = function.spell if isinstance(function, Spelled) else partial(partial, function)
+        return spell(*arguments, **named)
+
+    return [partial(turn, spelled(getattr(library, op))) for library in (torch_eager, rust_ops)]
 
 
 def tensors_of(case: Case) -> dict[str, torch.Tensor]:
@@ -82,7 +92,7 @@ def tensors_of(case: Case) -> dict[str, torch.Tensor]:
         if name in indices:
             storage = torch.from_numpy(indices[name]).clone()
         else:
-            storage = torch.rand(operand.offset + layout.span).to(torch_dtype(layout.dtype))
+            storage = torch.rand(operand.elements).to(torch_dtype(layout.dtype))
         tensors[name] = storage.as_strided(layout.shape, layout.strides, operand.offset)
     return tensors
 
@@ -94,20 +104,20 @@ def between(options: argparse.Namespace) -> Iterator[Row]:
     for case in load_suite(options.suite, overrides).cases:
         if case.op in OPS:
             arguments = OPS[case.op].split(arguments_with(case, tensors_of(case).__getitem__))
-            turn = repeated(case.op, *arguments, partial(small.add_, ones))
-            yield compared(f"{case.name} {case.dtype}", turn)
+            theirs, ours = repeated(case.op, *arguments, partial(small.add_, ones))
+            yield compared(f"{case.name} {case.dtype}", BETWEEN_ROUNDS, theirs, ours, theirs)
 
 
-def with_new_lengths(op: str, device: str, arguments_for: Callable[[int], Sequence[Any]]) -> Turn:
-    """Both libraries get the same lengths in the same order, and neither gets one twice."""
-    lengths = list(range(2, 2 + (1 + ROUNDS) * LENGTHS_PER_TURN))
+def with_new_lengths(
+    function: Callable[..., object], device: str, arguments_for: Callable[[int], Sequence[Any]]
+) -> Turn:
+    """Every function gets the same lengths in the same order, and none twice."""
+    lengths = list(range(2, 2 + (1 + LENGTH_ROUNDS) * LENGTHS_PER_TURN))
     random.Random(0).shuffle(lengths)
-    left: dict[ModuleType, Iterator[int]] = {}
     wait = torch.cuda.synchronize if device == "cuda" else lambda: None
 
-    def turn(library: ModuleType) -> float:
-        unused, function = left.setdefault(library, iter(lengths)), getattr(library, op)
-        calls = [arguments_for(next(unused)) for _ in range(LENGTHS_PER_TURN)]
+    def turn() -> float:
+        calls = [arguments_for(lengths.pop()) for _ in range(LENGTHS_PER_TURN)]
         wait()
         start = perf_counter()
         for arguments in calls:
@@ -119,7 +129,7 @@ def with_new_lengths(op: str, device: str, arguments_for: Callable[[int], Sequen
 
 
 def lengths_on(device: str, ours: ModuleType) -> Iterator[Row]:
-    most = 2 + (1 + ROUNDS) * LENGTHS_PER_TURN
+    most = 2 + (1 + LENGTH_ROUNDS) * LENGTHS_PER_TURN
     x, y = torch.rand(2, most, device=device)
     rows, index = torch.rand(most, 16, device=device), torch.randint(most, (most,), device=device)
     cases: list[tuple[str, str, Callable[[int], Sequence[Any]]]] = [
@@ -129,9 +139,9 @@ def lengths_on(device: str, ours: ModuleType) -> Iterator[Row]:
         ("index_select", "n rows of 16", lambda n: (rows, 0, index[:n])),
     ]
     for op, shapes, arguments_for in cases:
-        yield compared(
-            f"{op} {shapes}, {device}", with_new_lengths(op, device, arguments_for), ours
-        )
+        functions = (getattr(library, op) for library in (torch_eager, ours))
+        turns = (with_new_lengths(function, device, arguments_for) for function in functions)
+        yield compared(f"{op} {shapes}, {device}", LENGTH_ROUNDS, *turns)
 
 
 def lengths(_: argparse.Namespace) -> Iterator[Row]:
@@ -149,10 +159,21 @@ def allocate(_: argparse.Namespace) -> Iterator[Row]:
             ("index_select", (x, 0, index)),
             ("index_add", (x, 0, index[:1024], y[:1024])),
         ):
-            yield compared(f"{op}, {megabytes} MB", repeated(op, arguments, {}, lambda: None))
+            turns = repeated(op, arguments, {}, lambda: None)
+            yield compared(f"{op}, {megabytes} MB", ALLOCATE_ROUNDS, *turns)
 
 
 PARTS = {part.__name__: part for part in (between, lengths, allocate)}
+
+
+def summarise(who: str, gains: dict[str, float]) -> None:
+    if gains:
+        worst = min(gains, key=gains.__getitem__)
+        behind = sum(1 / gain > 1 + MARGIN for gain in gains.values())
+        print(
+            f"{who}: geometric mean {geometric_mean(gains.values()):.2f}x; {behind} of {len(gains)}"
+            f" over {MARGIN:.0%} slower; worst {gains[worst]:.2f}x, {worst}"
+        )
 
 
 def main() -> None:
@@ -171,11 +192,10 @@ def main() -> None:
         rows = []
         for row in PARTS[name](options):
             rows.append(row)
-            times = f"{row.theirs * 1e6:11.1f} {row.ours * 1e6:11.1f}"
+            times = f"{row.theirs * 1e6:11.2f} {row.ours * 1e6:11.2f}"
             print(f"{times} {row.gain:6.2f}x  {row.name}", flush=True)
-        if rows:
-            mean, worst = geometric_mean(r.gain for r in rows), min(rows, key=lambda r: r.gain)
-            print(f"geometric mean {mean:.2f}x; worst {worst.gain:.2f}x, {worst.name}")
+        summarise("ours", {row.name: row.gain for row in rows})
+        summarise("PyTorch against itself", {r.name: r.noise for r in rows if r.noise is not None})
 
 
 if __name__ == "__main__":
