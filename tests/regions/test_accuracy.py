@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from configs.regions import expert_combine, message_passing
-from runners.worker.checking.accuracy import Standard
+from runners.worker.checking.accuracy import Standard, Tolerance
 
 
 def graph(dtype):
@@ -162,3 +162,11 @@ def test_an_integer_made_of_nan_may_be_anything():
     standard = Standard(lambda x: x.round().to(torch.int8), [x])
     assert standard.problem([torch.tensor([1, -128, -3] * 30, dtype=torch.int8)]) is None
     assert standard.problem([torch.tensor([1, 0, -2] * 30, dtype=torch.int8)])
+
+
+def test_an_infinity_is_one_rounding_from_the_largest_number_and_no_other():
+    wide = torch.linspace(1, 65519, 1000, dtype=torch.float64)
+    tolerance = Tolerance(wide.half(), wide, torch.finfo(torch.half).eps)
+    tolerance.allow(wide.half(), wide, 1)
+    for at, worst in ((999, None), (990, 990)):
+        assert tolerance.worst(wide.half().index_fill(0, torch.tensor(at), torch.inf)) == worst

@@ -260,7 +260,10 @@ class Tolerance:
         if not is_inexact(got.dtype):
             return _distance(got, wide)
         relative, absolute = self._last_places
-        excess = (_distance(got, wide) - relative * wide.abs() - absolute).clamp(min=0)
+        # Beside the largest number, one more rounding is an infinity.
+        most = torch.finfo(self._dtype).max
+        held = got if got.is_complex() else got.clamp(-most, most)
+        excess = (_distance(held, wide) - relative * wide.abs() - absolute).clamp(min=0)
         finite = eager.isfinite() & wide.isfinite()
         if got.is_complex():
             fine = ~got.isfinite() | eager.isfinite() | wide.isfinite()
