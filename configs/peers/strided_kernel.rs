@@ -10,6 +10,9 @@ fn axes<T>(layout: &Layout<T>) -> Axes {
     if layout.shape.contains(&0) || layout.shape.is_empty() {
         unsupported("only operands with axes and elements are wired");
     }
+    if layout.offset() > 0 {
+        unsupported("only forward strides are wired");
+    }
     Axes::new(&layout.shape, &layout.strides)
 }
 
@@ -24,6 +27,9 @@ pub fn plan_mul<T: Element>(
 ) -> impl FnMut(View<T>, View<T>, ViewMut<T>) -> Result<()> {
     let written = axes(&out);
     let [lhs, rhs] = [lhs, rhs].map(|own| {
+        if own.offset() > 0 {
+            unsupported("only forward strides are wired");
+        }
         let mut strides = vec![0; out.shape.len() - own.shape.len()];
         strides
             .extend(own.shape.iter().zip(&own.strides).map(|(&n, &s)| if n == 1 { 0 } else { s }));

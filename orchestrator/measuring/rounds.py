@@ -19,6 +19,9 @@ quiet machine twenty give an interval of about 2%."""
 PATIENCE = 4
 """Times the budget, while a verdict could still go either way. It halves the interval."""
 
+CURIOSITY = 2
+"""The same for a clear winner whose ratio is still vague. No verdict depends on it."""
+
 FEWEST_ALONE = 3
 """With nothing to compare, a median needs three rounds."""
 FEWEST_PAIRED = 5
@@ -34,16 +37,28 @@ def play(
     shuffler: Random,
     clock: Callable[[], float] = awake.clock,
 ) -> None:
-    """Appends a slice a round to each cell. One that fails drops out, and the rest go on."""
-    start, rounds = clock(), 0
-    while backends := [cell for cell in cells if cell.ok and cell.backend != LIMIT]:
-        if rounds == runs or (not runs and _enough(backends, baseline, rounds, clock() - start)):
+    """Appends a slice a round to each cell. One that fails or has had enough drops out."""
+    rounds, seconds_each = 0, 0.0
+    while rounds != runs:
+        present = (cell for cell in cells if cell.ok and len(cell.slices) == rounds)
+        backends = [cell for cell in present if cell.backend != LIMIT]
+        base = [cell for cell in backends if cell.backend == baseline]
+        peers = [cell for cell in backends if cell.backend != baseline]
+        groups = [[*base, peer] for peer in peers] if base and peers else [backends]
+        playing = {
+            cell.backend
+            for group in groups
+            if group and (runs or not _enough(group, baseline, rounds, seconds_each))
+            for cell in group
+        }
+        if not playing:
             return
+        start = clock()
         for cell in shuffler.sample(cells, len(cells)):
-            if cell.ok:
+            if cell.ok and cell.backend in (*playing, LIMIT):
                 with cell.guarded("while being timed: "):
                     cell.slices.append(cell.ask(TimeSlice()))
-        rounds += 1
+        rounds, seconds_each = rounds + 1, seconds_each + (clock() - start) / len(playing)
 
 
 def _enough(backends: Sequence[Cell], baseline: str, rounds: int, seconds: float) -> bool:
@@ -63,5 +78,5 @@ def _enough(backends: Sequence[Cell], baseline: str, rounds: int, seconds: float
         return False
     # Even a clear winner's ratio is worth knowing to within the band.
     vague = bool(peers) and any(1 + estimate.spread > verdicts.BAND for estimate in loose)
-    spent = max(seconds / (BUDGET_SECONDS * len(backends)), rounds / BUDGET_ROUNDS)
-    return spent >= (PATIENCE if undecided or vague else 1)
+    spent = max(seconds / BUDGET_SECONDS, rounds / BUDGET_ROUNDS)
+    return spent >= (PATIENCE if undecided else CURIOSITY if vague else 1)

@@ -54,7 +54,7 @@ def log_times(slices: Sequence[Slice]) -> list[float]:
 
 def speedup(baseline: Sequence[Slice], other: Sequence[Slice]) -> Estimate:
     """From the ratios within rounds, so that whatever slowed a whole round cancels out."""
-    pairs = zip(log_times(baseline), log_times(other), strict=True)
+    pairs = zip(log_times(baseline), log_times(other), strict=False)  # one may have left early
     return estimate([theirs - ours for theirs, ours in pairs])
 
 

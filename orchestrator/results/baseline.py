@@ -64,7 +64,7 @@ def _judge(row: Row, theirs: list[float], ours: list[float]) -> None:
     elif row["speedup"]:
         ratio = verdicts.Estimate(*(row[column] for column in RATIOS))
         if ours and theirs:
-            ratio = verdicts.estimate([a - b for a, b in zip(theirs, ours, strict=True)])
+            ratio = verdicts.estimate([a - b for a, b in zip(theirs, ours, strict=False)])
         bounds = ratio[1:] if isfinite(ratio.high) else (None, None)
         row |= dict(zip(RATIOS, (ratio.value, *bounds), strict=True))
         row["verdict"] = verdicts.verdict(ratio)

@@ -52,3 +52,19 @@ def test_a_file_gives_its_values_however_it_was_saved(bench, tmp_path, dtype):
     taken = bench("op: take, input: [3, 4], index: {file: ids.npy, offset: 2, permute: [1, 0]}")
     assert taken.prepare()["index"].tolist() == values.T.tolist()
     assert [taken.problem(peer.take) for peer in (torch_eager, numpy_views)] == [None, None]
+
+
+@pytest.mark.parametrize("saved", [np.asarray, np.asfortranarray, lambda a: a.astype(">f4")])
+@pytest.mark.parametrize("order", "CF")
+def test_a_file_gives_its_array_however_that_is_saved_or_laid_out(bench, tmp_path, saved, order):
+    values = np.arange(12.0).reshape(3, 4)
+    np.save(tmp_path / "x.npy", saved(values))
+    case = bench(f"op: neg, dtypes: bf16, input: {{file: x.npy, order: {order}, permute: [1, 0]}}")
+    assert case.prepare()["input"].tolist() == values.T.tolist()
+
+
+@pytest.mark.parametrize("filling", ["timed", "large", "special"])
+def test_a_range_holds_in_every_filling(bench, filling):
+    case = bench("op: exp, dtypes: bf16, input: {shape: [5000], range: [0.1, 0.3]}")
+    values = case.prepare(filling)["input"].double()
+    assert 0.1 <= values.min() < 0.11 and 0.29 < values.max() <= 0.3

@@ -1,10 +1,11 @@
+from dataclasses import replace
 from math import gcd
 
 import pytest
 
 from orchestrator.config import load_suite
 from orchestrator.measuring.shrinking import SLACK_ELEMENTS, shrink
-from runners.worker.arena import operands
+from runners.worker.arena import arena_bytes, operands
 from runners.worker.backends import torch_eager
 
 
@@ -68,3 +69,22 @@ def test_the_gpu_suite_can_be_interpreted():
 
 def test_a_case_that_cannot_shrink_has_no_trial(bench):
     assert shrink(bench(f"op: mul, lhs: {[2] * 18}, rhs: [2]").case) == []
+
+
+@pytest.mark.parametrize(
+    "entry",
+    [
+        "op: sum, input: [256, 1024, 49], dim: [0, 2]",
+        "op: amax, input: [4096, 4096], dim: 0, keepdim: true",
+        "op: mul, lhs: {shape: [4096, 4096], range: [0, 1]}, rhs: 2.0",
+        "op: embedding_bag, input: [100000, 64], index: [163840], offsets: [4096]",
+        "op: embedding_bag, input: [100000, 64], index: [4096, 40], weights: [4096, 40]",
+        "op: index, input: [500, 4000, 30], indices: [null, [900]]",
+    ],
+)
+def test_maths_shrinks_to_cases_that_pytorch_passes(bench, entry):
+    large = bench(entry)
+    trials = shrink(large.case)
+    assert trials and all(arena_bytes(trial) < 1 << 22 for trial in trials)
+    for trial in trials:
+        assert replace(large, case=trial).problem(getattr(torch_eager, trial.op)) is None

@@ -98,6 +98,12 @@ def test_rounds_stop_when_tight_or_spent(times, noise, expected):
     assert Script(times, noise).rounds == expected
 
 
+def test_a_settled_backend_leaves_while_a_doubtful_one_goes_on():
+    script = Script({"base": 1, "other": 1.05, "clear": 3}, 0.02)
+    rounds = {name: len(cell.slices) for name, cell in script.cells.items()}
+    assert rounds["clear"] <= 20 < rounds["other"] == rounds["base"]
+
+
 def test_a_cell_that_fails_loses_its_times_and_the_rest_go_on():
     script = Script({"base": 1, "other": 2, "bad": 1}, runs=8, crash=("bad", 3))
     assert (script.cells["bad"].status, script.cells["bad"].slices) == ("error", [])

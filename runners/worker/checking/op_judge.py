@@ -29,9 +29,9 @@ from runners.worker.checking.arrays import (
     widen,
 )
 from runners.worker.checking.contents import POISON
-from runners.worker.checking.judge import CaseJudge, Expectation
 from runners.worker.checking.elementwise import ElementwiseReference
 from runners.worker.checking.folds import FoldReference
+from runners.worker.checking.judge import CaseJudge, Expectation
 from runners.worker.operands import turned
 from runners.worker.protocol import Accounts, CellFailure, Fill, Judge, Variant
 from runners.worker.traffic import op_traffic
