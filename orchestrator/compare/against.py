@@ -16,7 +16,7 @@ from orchestrator.measuring.verdicts import BAND, verdict
 from orchestrator.results import Run, RunError
 from orchestrator.results.schema import CELL, FAILED
 from orchestrator.results.store import write_atomically
-from orchestrator.revisions.copies import Absent, as_of
+from orchestrator.revisions.copies import Absent, as_of, stand_ins
 from orchestrator.revisions.git import Commit, Repository
 from orchestrator.revisions.sources import gated
 from orchestrator.running import measure_suite
@@ -36,24 +36,37 @@ def against(
     repository = Repository.of(suite.source)
     commit = repository.commit(revision)
     parts, notes = gated(suite, repository)
-    olds = {}
+    olds, added = {}, []
     for part in parts:
         try:
-            olds[part.baseline] = part, as_of(part, repository, commit)
+            olds[part.baseline] = part, as_of(part, repository, commit, afresh=True)
         except RunError as error:
             if not (isinstance(error, Absent) or part.backends[0].optional):
                 raise RunError(f"as of {commit.id[:9]}, {error}") from None
             notes.append(f"{part.baseline} is not compared: {str(error).splitlines()[0]}.")
+            added.append(part.baseline)
+    for name in dict.fromkeys(
+        each for _, old in olds.values() for each in stand_ins(old, repository)
+    ):
+        notes.append(f"{commit.id[:9]} has no {name}, so today's runs on both sides.")
     suite = built(suite)
     run = measure_suite(suite, command, output, resume, nursery=nursery)
-    cells: dict[CellKey, Pairs] = {}
+    statuses = {
+        CellKey(*(row[c] for c in CELL)): status_text(row["status"], row["detail"])
+        for row in run.results.to_dicts()
+    }
+    cells = {
+        cell: Pairs(old="unsupported: a new backend", new=status)
+        for cell, status in statuses.items()
+        if cell.backend in added and status.startswith(FAILED)
+    }
     for backend in (each for each in suite.backends if each.name in olds):
         part, old = olds[backend.name]
         names = {case.name for case in part.cases}
         after = {
-            CellKey(*(row[c] for c in CELL)): status_text(row["status"], row["detail"])
-            for row in run.results.filter(backend=backend.name).to_dicts()
-            if row["benchmark"] in names
+            cell: status
+            for cell, status in statuses.items()
+            if cell.backend == backend.name and cell.benchmark in names
         }
         print(f"checking {backend.name} as of {commit.id[:9]}", file=sys.stderr)
         new = replace(part, backends=(backend,))

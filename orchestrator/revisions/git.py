@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 from orchestrator.results import RunError
+from orchestrator.results.store import write_atomically
 
 _OF_THE_CALLER = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE")
 """Set for a git hook, and they would take every command to that hook's repository."""
@@ -69,31 +70,49 @@ class Repository:
         ends = (self.commit(name or "HEAD").id for name in (first, last))
         if not (commits := self._listed("--first-parent", "--reverse", "..".join(ends))):
             raise RunError(f"{span} holds no commit. Put the older one first.")
-        return self._listed("--first-parent", "-2", commits[0].id)[1:] + commits
+        if not (before := self._listed("--first-parent", "-2", commits[0].id)[1:]):
+            raise RunError(f"the history ends at {commits[0]}, short of {first}. {_FETCH}")
+        return before + commits
 
     def _listed(self, *arguments: str) -> list[Commit]:
         layout = ("--encoding=UTF-8", "--no-commit-header", "--format=%H %s")
         text = os.fsencode(self.git("rev-list", *layout, *arguments, "--")).decode(errors="replace")
         return [Commit(*line.split(" ", 1)) for line in text.split("\n") if line]
 
+    def former(self, path: str, commit: str) -> str:
+        """Where a file of the working tree lay in a commit, if git sees that it was renamed."""
+        listing = self.git("diff-index", "-M", "--diff-filter=R", "--name-status", "-z", commit)
+        words = listing.split("\0")
+        renamed = {
+            self.root / now: then for then, now in zip(words[1::3], words[2::3], strict=True)
+        }
+        return str(self.root / renamed.get(Path(path), path))
+
     def export(self, commit: str, folder: Path) -> None:
-        """Makes `folder` hold the commit's files. Those that are right already keep their times."""
+        """Makes `folder` hold the commit's files, once, so that what is built there stays.
+
+        Submodules and lock files depend on the working tree too, and are seen to every time.
+        """
         folder.mkdir(parents=True, exist_ok=True)
-        self.git(
-            *(f"--work-tree={folder}", "read-tree", "--reset", "-u", "--no-sparse-checkout"),
-            *("--no-recurse-submodules", commit),
-            GIT_INDEX_FILE=str(folder.with_name(f".{folder.name}.index")),
-        )
-        for entry in filter(None, self.git("ls-tree", "-rz", commit).split("\0")):
-            description, _, name = entry.partition("\t")
-            _, kind, pinned = description.split()
-            here, there = self.root / name, folder / name
-            if kind == "commit" and (here / ".git").exists():
-                Repository(here).export(pinned, there)
+        held = folder.with_name(f".{folder.name}.commit")
+        if not (held.exists() and held.read_text() == commit):
+            held.unlink(missing_ok=True)
+            self.git(
+                *(f"--work-tree={folder}", "read-tree", "--reset", "-u", "--no-sparse-checkout"),
+                *("--no-recurse-submodules", commit),
+                GIT_INDEX_FILE=str(folder.with_name(f".{folder.name}.index")),
+            )
+            held.write_text(commit)
+        lines = filter(None, self.git("ls-tree", "-rz", commit).split("\0"))
+        entries = {Path(name): about.split() for about, name in (at.split("\t", 1) for at in lines)}
+        for name, (_, kind, pinned) in entries.items():
+            if kind == "commit" and (self.root / name / ".git").exists():
+                inner = Repository(self.root / name)
+                inner.export(inner.commit(pinned).id, folder / name)
             # Where git keeps no lock file, both revisions get the working tree's dependencies.
-            if here.name == "Cargo.toml" and (lock := here.with_name("Cargo.lock")).is_file():
-                with suppress(FileExistsError), there.with_name(lock.name).open("xb") as copy:
-                    copy.write(lock.read_bytes())
+            if name.name == "Cargo.toml" and (lock := name.with_name("Cargo.lock")) not in entries:
+                with suppress(FileNotFoundError):
+                    write_atomically(folder / lock, (self.root / lock).read_bytes())
 
 
 def stamp(config: str) -> dict[str, Any]:

@@ -13,8 +13,9 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from functools import cache
 from importlib.machinery import PathFinder
-from modulefinder import ModuleFinder
+from modulefinder import Module, ModuleFinder
 from pathlib import Path
+from typing import Any
 
 from runners.worker import linux
 from runners.worker.backends import BUILT_IN
@@ -53,10 +54,22 @@ def code_files(module: str, path: tuple[str, ...]) -> set[Path]:
     return _with_neighbours(Path(module)) if Path(module).is_absolute() else _package(module, path)
 
 
+class _Finder(ModuleFinder):
+    """The standard one crashes on a package with no `__init__.py`."""
+
+    def import_module(self, partname: str, fqname: str, parent: Any) -> Module | None:
+        spec = PathFinder.find_spec(partname, (parent.__path__ or []) if parent else self.path)
+        if spec is None or spec.has_location:
+            return super().import_module(partname, fqname, parent)
+        package = self.add_module(fqname)
+        vars(package)["__path__"] = list(spec.submodule_search_locations or ())
+        return package
+
+
 def _with_neighbours(file: Path) -> set[Path]:
     if file.suffix == ".so":
         return {each for each in (file, *linux.linked_libraries(file)) if each.is_file()}
-    finder = ModuleFinder([str(file.parent)])
+    finder = _Finder([str(file.parent)])
     with suppress(SyntaxError, ImportError, OSError):  # its worker will say what is wrong with it
         finder.run_script(str(file))
     names = (getattr(module, "__file__", None) for module in finder.modules.values())

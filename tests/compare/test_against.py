@@ -57,6 +57,13 @@ def test_against_fails_on_a_slower_cell_and_on_a_wrong_one(project, orchestrate)
     assert "Tune &lt;script&gt;it" in page and "<script>it" not in page and "<b>a|b" not in page
 
 
+def test_a_new_backend_must_not_arrive_wrong(project, orchestrate):
+    project.commit("Begin", {})
+    project.write({"kernels.py": KERNELS, "suite.yaml": SUITE} | tuning(2, error=1))
+    status, text = orchestrate(project.root / "suite.yaml", "--against", "HEAD", "-k", "nine")
+    assert status == 1 and "mine is not compared" in text and "wrong" in text
+
+
 def test_history_names_the_commit_and_measures_nothing_twice(project, orchestrate):
     project.commit("Begin", {"kernels.py": KERNELS, "suite.yaml": SUITE} | tuning(2))
     broken = project.commit("Break it", tuning("("))

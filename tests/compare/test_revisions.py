@@ -9,10 +9,11 @@ import pytest
 from orchestrator.config import load_suite
 from orchestrator.results import RunError
 from orchestrator.revisions import copies
-from orchestrator.revisions.copies import Absent, as_of
+from orchestrator.revisions.copies import Absent, as_of, stand_ins
 from orchestrator.revisions.git import Repository, stamp
 from orchestrator.revisions.sources import gated
 from orchestrator.running.identity import case_key, measured_key
+from runners.worker.identity import code_files
 
 CASE = "cases: [{name: a, op: mul, lhs: [8], rhs: [8]}]\n"
 REGION = "cases: [{name: r, op: region, fn: 'model.py:f', args: [[8]]}, {op: mul, lhs: [8], rhs: [8], name: a}]"  # noqa: E501
@@ -22,11 +23,11 @@ def suite_with(backend):
     return {"suite.yaml": f"backends: [torch, {{name: mine, {backend}}}]\n{CASE}"}
 
 
-def old(project, revision="HEAD"):
+def old(project, revision="HEAD", afresh=False):
     suite = load_suite(project.root / "suite.yaml")
     repository = Repository.of(suite.source)
     (part,), _ = gated(suite, repository)
-    return as_of(part, repository, repository.commit(revision))
+    return as_of(part, repository, repository.commit(revision), afresh)
 
 
 def test_a_library_is_built_in_a_copy_by_the_command_of_its_time(project):
@@ -70,6 +71,58 @@ def test_a_backend_that_is_new_has_no_old_side(project):
         old(project)
     project.write({"mine.py": "from helper import mul"})
     assert old(project).backends[0].use == str(project.root / "mine.py")
+    assert stand_ins(old(project), Repository(project.root)) == ["mine.py"]
+
+
+def test_links_lead_where_they_did_in_the_revision(project, monkeypatch):
+    monkeypatch.setattr(copies, "built_backend", lambda backend: backend)
+    project.write({"one/lib.rs": "one", "two/lib.rs": "two"})
+    (link := project.root / "current").symlink_to("one")
+    project.commit("one", suite_with("use: current/lib.rs, dependencies: {own: {path: current}}"))
+    link.unlink()
+    link.symlink_to("two")
+    (backend,) = old(project).backends
+    assert Path(backend.use).read_text() == "one"
+    assert Path(backend.dependencies["own"]["path"]).name == "one"
+
+
+def test_renamed_files_are_followed(project):
+    text = "import helper\n" + "# a line that stays\n" * 9
+    suite = f"backends: [{{name: mine, use: mine.py, env: {{AGE: old}}}}]\n{REGION}"
+    files = {"mine.py": text, "model.py": "# a region\n" * 9, "helper.py": "", "suite.yaml": suite}
+    project.commit("one", {f"bench/{name}": each for name, each in files.items()})
+    project.git("mv", *(f"bench/{name}" for name in files), ".")
+    project.write({"mine.py": f"{text}# new", "suite.yaml": suite.replace("old", "new")})
+    before, then = project.contents(), old(project)
+    assert Path(then.backends[0].use).read_text() == text and then.backends[0].env["AGE"] == "old"
+    assert Path(then.cases[0].arguments["fn"].removesuffix(":f")).read_text() == files["model.py"]
+    assert not stand_ins(then, Repository(project.root)) and project.contents() == before
+
+
+def test_a_kept_copy_follows_what_the_commit_does_not_decide(project):
+    inner = type(project)(project.root / "inner")
+    inner.commit("one", {"part": "inner "})
+    build = "use: lib.so, build: cat inner/part Cargo.lock ../shared > lib.so; true"
+    project.commit("one", {"Cargo.toml": "", ".gitignore": "*.lock"} | suite_with(build))
+    project.write({"Cargo.lock": "first "})
+    away = (inner.root / ".git").rename(project.root.with_name("away"))
+    assert Path(old(project).backends[0].use).read_text() == "first "
+    away.rename(inner.root / ".git")
+    project.write({"Cargo.lock": "second ", "../shared": "shared"})
+    assert Path(old(project, afresh=True).backends[0].use).read_text() == "inner second shared"
+
+
+def test_a_range_that_a_shallow_clone_cuts_short_is_refused(project):
+    first, _, last = (project.commit(subject, {}) for subject in ("one", "two", "three"))
+    (project.root / ".git/shallow").write_text(f"{last}\n")
+    with pytest.raises(RunError, match="--unshallow"):
+        Repository(project.root).between(f"{first}..")
+
+
+def test_a_package_with_no_init_file_is_part_of_a_backends_code(project):
+    files = {"mine.py": "from vendor.deep import part", "vendor/deep/part.py": ""}
+    project.write(files)
+    assert code_files(str(project.root / "mine.py"), ()) == {project.root / at for at in files}
 
 
 def test_a_region_is_gated_on_every_backend_and_keeps_its_identity(project):
