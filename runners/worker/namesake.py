@@ -42,7 +42,11 @@ def admit(use: str) -> str:
             ours = Path((globals or {}).get("__file__") or "/").resolve().is_relative_to(_OURS)
             parts = name.split(".")[1:2] or fromlist or ()
             if not ours and not (parts and all(_only_ours(theirs, part) for part in parts)):
-                name = ALIAS + name.removeprefix(NAME)
+                alias = ALIAS + name.removeprefix(NAME)
+                module = plain(alias, globals, locals, fromlist, level)
+                if fromlist == []:  # an extension's import, which then looks up the name it gave
+                    sys.modules.setdefault(name, sys.modules[alias])
+                return module
         return plain(name, globals, locals, fromlist, level)
 
     builtins.__import__ = turned
