@@ -31,7 +31,7 @@ def as_if_large(name, points=0):
     if name.startswith("many"):
         stack.enter_context(patch.object(row_tiling, "MANY_RESULTS", 0))
     if name.startswith("looped"):
-        stack.enter_context(patch.multiple(row_tiling, MOST_WARPS=1, REREADING_WARPS=4))
+        stack.enter_context(patch.multiple(row_tiling, MOST_WARPS=2, LARGE_WARPS=2))
     if name.startswith("turns"):
         # With so few seats, updates must probe for theirs.
         limits = {"COPY_ALWAYS": 0, "COPY_FOR_EACH_UPDATE": 0, "SPARE_SEATS": 0}

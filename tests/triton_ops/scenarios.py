@@ -155,7 +155,7 @@ def _bags(mode, width, starts=None, weighted=False):
 def _messages(combine, rows=9):
     def build(v):
         edges = _index(30, 80, 1), v(80, 1).float(), _index(9, 80, 1)
-        return fused.messages(v(30, 72), *edges, v(rows, 72), combine)
+        return fused.messages(v(30, 64), *edges, v(rows, 64), combine)
 
     return _fused(build)
 

@@ -46,14 +46,15 @@ LARGE_WARPS, MOST_WARPS = 16, 32
 AWKWARD_SHARE = 4
 """A tile holds this much less of a row where each element's address takes a register, or where it
 is transposed, and so must fit in shared memory too."""
-REREADING_WARPS, REREADING_TRIPS = 32, 4
-"""Long rows that are read again get large tiles, so that few are in hand and L2 can keep them."""
+REREADING_TRIPS = 4
+"""Long rows that are read again get tiles as large as leaves this many trips, so that few rows are
+in hand and L2 can keep them."""
 COLUMN_BYTES = 256
 """The width of a tile that needs threads along its rows too."""
 MANY_RESULTS = 2**18
 """With this many, a thread for each vector of them fills the GPU."""
-PICKED_WARPS, PICKED_DEPTH = 1, 8
-"""Where an index picks each entry, a tile waits twice for memory, so it should wait alone."""
+PICKED_DEPTH = 8
+"""Where an index picks each entry, a trip waits twice for memory, and so should carry more."""
 BRIEF_PASS, BRIEF_COLUMN_BYTES = 2**21, 64
 """So few points cannot keep memory busy. Their time is in the trips of a loop, one after another,
 so they get narrow tiles that are long."""
@@ -123,14 +124,14 @@ def _volume(step: Pass, rows: _Rows) -> tuple[int, int, int]:
         if whole * min(narrow, SECTOR_BYTES // size) > room:
             per_thread = max(per_thread, min(SINGLES_DOWN_COLUMNS, most))
             longest = max(whole * narrow // REREADING_TRIPS, elements)
-            return min(longest, REREADING_WARPS * WARP * per_thread), narrow, per_thread
+            warps = MOST_WARPS if vector > 1 else LARGE_WARPS
+            return min(longest, warps * WARP * per_thread), narrow, per_thread
         narrow = min(narrow, max(room // 2 // whole, SECTOR_BYTES // size))
         elements = max(elements, whole * narrow)
         return elements, narrow, min(max(per_thread, elements // (LARGE_WARPS * WARP)), most)
     if many and step.lookups:
-        narrow = _across(width, WARPS * WARP * vector, size)
-        plane = max(narrow, PICKED_WARPS * WARP * vector)
-        return plane * PICKED_DEPTH, narrow, vector * PICKED_DEPTH
+        plane = WARPS * WARP * vector
+        return plane * PICKED_DEPTH, _across(width, plane, size), vector * PICKED_DEPTH
     if whole * narrow > elements and prod(step.shape) <= BRIEF_PASS and not step.segments:
         narrow = min(narrow, BRIEF_COLUMN_BYTES // size)
         elements = min(max(elements, whole * narrow), LARGE_WARPS * WARP * per_thread)

@@ -43,7 +43,7 @@ SCATTERED_ELEMENTS = 4096
 """Scattered accesses to one row share sectors only if one multiprocessor makes them all."""
 BAND_FROM, BAND_BYTES = 16 * 2**20, 256
 """Where each element picks its own row of a large table, tiles go down a band that fits in L2."""
-CACHED_BYTES, CACHED_BAND_BYTES = 24 * 2**20, 48 * 2**20
+CACHED_BYTES, CACHED_BAND_BYTES = 4 * 2**20, 48 * 2**20
 """Where rows are picked again and again from tables of more than the second, tiles go down the
 widest band that takes no more than the first, or else down one line, if that fits the second."""
 RETRY_ELEMENTS = 512
@@ -169,6 +169,8 @@ def _cached_band(step: Pass, height: int, width: int, size: int) -> int:
     )
     if height < 2 * rows or not rows * LINE_BYTES <= CACHED_BAND_BYTES < rows * width * size:
         return 0
+    if width * size % LINE_BYTES:
+        return 0  # Each band would straddle two lines of a row.
     band = LINE_BYTES
     while 2 * band * rows <= CACHED_BYTES:
         band *= 2
