@@ -31,11 +31,11 @@ def main() -> None:
     cli.main()
 
 
-def compile_backend(module: Any, examples: Any) -> Any:
+def compile_backend(module: Any, examples: Any, **settings: Any) -> Any:
     claim("runners")
     from runners.compile_backend import stridebench
 
-    return stridebench(module, examples)
+    return stridebench(module, examples, **settings)
 
 
 def job() -> None:

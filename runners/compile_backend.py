@@ -10,8 +10,10 @@ from runners.kernels.compiler import compiled
 from runners.kernels.dispatch import Kernels
 
 
-def stridebench(module: torch.fx.GraphModule, examples: Sequence[Any]) -> Callable[..., Any]:
-    return compiled(module, examples, _kernels)
+def stridebench(
+    module: torch.fx.GraphModule, examples: Sequence[Any], **settings: Any
+) -> Callable[..., Any]:
+    return compiled(module, examples, _kernels, **settings)
 
 
 def _kernels(device: torch.device) -> Kernels:

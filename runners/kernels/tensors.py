@@ -48,6 +48,8 @@ def described(
             return [each(f"{name}[{at}]", role, item) for at, item in enumerate(value)]
         if isinstance(value, torch.Tensor):
             return layout(name, value, role in ("index", "indices", "offsets"))
+        if role == "operand" and type(value) is int and not -(2**63) <= value < 2**63:
+            raise OperandError(name, f"{value} does not fit in an i64; give it as a float")
         return number(value) if role == "operand" else value
 
     return list(map(each, roles, roles.values(), arguments))

@@ -157,6 +157,49 @@ def test_what_the_kernels_cannot_take_is_left_to_pytorch(device):
     torch.testing.assert_close(compiled(function)(*args), function(*args))
 
 
+@pytest.mark.parametrize(
+    ("function", "dtype"),
+    [
+        (lambda x: (x.clamp(min=-1), x.clamp(-1, 3), 1 - x, 0.5 - x, x**3), torch.uint8),
+        (lambda x: x.clamp(max=2**40), torch.int32),
+        (lambda x: x * 2**63, torch.float32),
+        (lambda x: x.index_select(0, x[0, :2].long()).float(), torch.float8_e4m3fn),
+    ],
+)
+def test_numbers_and_dtypes_beyond_ours_give_eagers_results(function, dtype, device):
+    x = torch.arange(12, device=device).view(4, 3).to(dtype)
+    torch.testing.assert_close(compiled(function)(x), function(x))
+
+
+@torch._dynamo.config.patch(capture_dynamic_output_shape_ops=True, capture_scalar_outputs=True)
+def test_training_on_sizes_that_depend_on_data(device):
+    def function(x, mask):
+        rows = (x[mask] * 2)[:, 1:].repeat(2, 1)
+        return F.pad(rows.T, (1, 1)).sin(), F.pad(x, (mask.sum().item(), 0))
+
+    x, ours = torch.randn(4, 3, device=device, requires_grad=True), compiled(function)
+    for count in (3, 0, 1):
+        mask = torch.arange(4, device=device) < count
+        outs = [each(x, mask) for each in (ours, function)]
+        torch.testing.assert_close(*[(o, torch.autograd.grad(o[0].sum(), x)) for o in outs])
+
+
+def test_a_layer_norm_under_autocast_keeps_its_statistics_in_f32():
+    x = (torch.arange(24).view(3, 8).sin() + 30).bfloat16()
+    weight = torch.ones(8, requires_grad=True)
+
+    def function(x, weight):
+        return F.layer_norm(x, (8,), weight)
+
+    outs = compiled(function)(x, weight).sum(), function(x.float(), weight).sum()
+    found, expected = (torch.autograd.grad(out, weight) for out in outs)
+    torch.testing.assert_close(found, expected, rtol=1e-3, atol=1e-3)
+
+
+def test_inductors_mode_is_ignored():
+    assert compiled(lambda x: x * 2, mode="reduce-overhead")(torch.ones(())) == 2
+
+
 def test_a_tensor_subclass_is_fused_part_by_part(device):
     a, b = torch.randn(5, device=device), torch.randn(5, device=device)
     found = compiled(lambda x: x.exp() * 2)(TwoTensor(a, b))

@@ -12,11 +12,11 @@ from torch._functorch.partitioners import min_cut_rematerialization_partition
 
 from runners.kernels.compiler.grouping import KernelsFor, regrouped
 from runners.kernels.compiler.in_place import update_inputs_in_place
-from runners.kernels.regions.decompositions import decompositions
+from runners.kernels.regions.decompositions import decompositions, where_possible
 
 
 def compiled(
-    module: fx.GraphModule, examples: Sequence[Any], kernels: KernelsFor
+    module: fx.GraphModule, examples: Sequence[Any], kernels: KernelsFor, **settings: Any
 ) -> Callable[..., Any]:
     """What Dynamo calls in the place of `module`, forwards and backwards."""
 
@@ -25,19 +25,20 @@ def compiled(
             update_inputs_in_place(graph.graph)
         return boxed_nop(regrouped(graph, kernels), inputs)
 
+    own = {torch.ops.aten.index_select.default: partial(where_possible, _as_gather)}
     backend = aot_autograd(
         fw_compiler=lowered,
         inference_compiler=partial(lowered, inference=True),
         partition_fn=min_cut_rematerialization_partition,
-        decompositions=decompositions() | {torch.ops.aten.index_select.default: _as_gather},
+        decompositions=decompositions() | own,
         keep_inference_input_mutations=True,
     )
-    return backend(module, examples)
+    return backend(module, examples, **settings)
 
 
 def _as_gather(x: Tensor, dim: int, index: Tensor) -> Any:
     """The partitioner recomputes a `gather` for the backward pass, but stores an `index_select`."""
-    if not x.ndim or index.ndim != 1 or x.layout != torch.strided:
+    if not x.ndim or index.ndim != 1:
         return NotImplemented
     dim %= x.ndim
     along = index[(None,) * dim + (slice(None),) + (None,) * (x.ndim - dim - 1)]

@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 from torch._decomp import get_decompositions
 from torch.fx.experimental.proxy_tensor import disable_proxy_modes_tracing
+from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 from torch.utils._pytree import tree_leaves
 
 from runners.kernels.tensors import torch_dtype
@@ -37,13 +38,15 @@ def decompositions() -> dict[Any, Decomposition]:
         [getattr(aten, n) for n in _PYTORCHS.split() if hasattr(aten, n)]
     )
     table = {op: f for op, f in theirs.items() if not op._schema.is_mutable}
+    norm = aten.native_layer_norm.default
+    table[norm] = partial(_with_wide_statistics, table[norm])
     table |= {op: partial(laid_out_as, op, function) for op, function in _OWN.items()}
     for op, function in list(table.items()):
         in_place = getattr(aten, f"{op.overloadpacket.__name__}_", None)
         if op._overloadname in getattr(in_place, "_overload_names", ()):
             overload = getattr(in_place, op._overloadname or "default")
             table[overload] = partial(_in_place, function)
-    return {op: partial(_on_our_dtypes, function) for op, function in table.items()}
+    return {op: partial(where_possible, function) for op, function in table.items()}
 
 
 def laid_out_as(op: Any, function: Decomposition, *args: Any, **kwargs: Any) -> Any:
@@ -53,16 +56,20 @@ def laid_out_as(op: Any, function: Decomposition, *args: Any, **kwargs: Any) -> 
         return result
     with disable_proxy_modes_tracing():
         wanted = op(*args, **kwargs)
-    result, order = result.to(wanted.dtype), list(wanted.dim_order())
-    if tuple(order) == result.dim_order():
+        order = wanted.dim_order()
+    if (result := result.to(wanted.dtype)).dim_order() == order:
         return result
     return result.permute(order).contiguous().permute([order.index(at) for at in sorted(order)])
 
 
-def _on_our_dtypes(function: Decomposition, *args: Any, **kwargs: Any) -> Any:
+def where_possible(function: Decomposition, *args: Any, **kwargs: Any) -> Any:
+    """Declines tensors that our kernels do not take, and a choice by a size that data decides."""
     tensors = [leaf for leaf in tree_leaves((args, kwargs)) if isinstance(leaf, Tensor)]
     ours = all(t.dtype in _DTYPES and t.layout == torch.strided for t in tensors)
-    return function(*args, **kwargs) if ours else NotImplemented
+    try:
+        return function(*args, **kwargs) if ours else NotImplemented
+    except GuardOnDataDependentSymNode:
+        return NotImplemented
 
 
 def _in_place(function: Decomposition, x: Tensor, *args: Any, **kwargs: Any) -> Any:
@@ -82,6 +89,13 @@ def _wide(x: Tensor) -> Tensor:
     return x.float() if x.dtype in (torch.float16, torch.bfloat16) else x
 
 
+def _with_wide_statistics(norm: Decomposition, x: Tensor, shape: Any, *others: Any) -> Any:
+    """Beside f32 parameters, a 16-bit layer norm saves f32 statistics for its backward pass."""
+    is_mixed = any(isinstance(t, Tensor) and t.dtype != x.dtype for t in others)
+    result, *statistics = norm(_wide(x) if is_mixed else x, shape, *others)
+    return result.to(x.dtype), *statistics
+
+
 def _scaled(join: Callable[..., Tensor], x: Tensor, y: Any, alpha: Any = 1) -> Any:
     if (type(alpha) is int and alpha == 1) or not x.is_floating_point():
         return NotImplemented
@@ -98,7 +112,9 @@ _spells(aten.sub.Tensor, aten.sub.Scalar)(partial(_scaled, torch.sub))
 def _subtracted_from(x: Tensor, y: Any, alpha: Any = 1) -> Any:
     if isinstance(y, Tensor):
         return torch.sub(y, x, alpha=alpha)
-    return -x + y if alpha == 1 and x.is_floating_point() else NotImplemented
+    if alpha != 1 or x.dtype == torch.bool:
+        return NotImplemented
+    return -x.to(torch.result_type(x, y)) + y
 
 
 @_spells(aten.reciprocal.default)
@@ -108,7 +124,9 @@ def _reciprocal(x: Tensor) -> Any:
 
 @_spells(aten.pow.Tensor_Scalar)
 def _power(x: Tensor, exponent: Any) -> Any:
-    if not x.is_floating_point() or type(exponent) not in (int, float):
+    if type(exponent) not in (int, float) or x.dtype == torch.bool:
+        return NotImplemented
+    if not x.is_floating_point() and (type(exponent) is float or exponent < 0):
         return NotImplemented
     if exponent in (0.5, -0.5):
         return x.sqrt() if exponent > 0 else x.rsqrt()

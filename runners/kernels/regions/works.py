@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from runners.kernels.calls import Call, Operator, Scalar
 from runners.kernels.tensors import described, layout_of
@@ -20,6 +21,8 @@ def work_of(operator: Operator, result: Any, scalar: Scalar) -> Call | None:
     """The call that gives `result` as `operator` does, if an op or a move can."""
     name, given, read = operator.name, operator.arguments, operator.read
     if not operator.is_dense or _takes_another_default_dtype(read, result):
+        return None
+    if name.startswith("clamp_") and _would_wrap(given.get("min", given.get("max")), result):
         return None
     if name == "cat":
         return Call(MOVES[name], {"inputs": read, "dim": given.get("dim", 0), "out": result})
@@ -44,6 +47,14 @@ def program_of(
     number: Callable[[Any], Number] = Number.of,
 ) -> Program:
     return work.op.lower(*described(work.op.roles, [*work.arguments.values()], layout, number))
+
+
+def _would_wrap(bound: Any, result: Tensor) -> bool:
+    """Our ops wrap an integer that the dtype cannot hold, as arithmetic does. `clamp` does not."""
+    if isinstance(bound, Tensor) or result.dtype not in (torch.uint8, torch.int32):
+        return False
+    limits = torch.iinfo(result.dtype)
+    return not statically_known_true((bound >= limits.min) & (bound <= limits.max))
 
 
 def _takes_another_default_dtype(operands: list[Tensor], result: Any) -> bool:
