@@ -114,7 +114,7 @@ def with_new_lengths(
     """Every function gets the same lengths in the same order, and none twice."""
     lengths = list(range(2, 2 + (1 + LENGTH_ROUNDS) * LENGTHS_PER_TURN))
     random.Random(0).shuffle(lengths)
-    wait = torch.cuda.synchronize if device == "cuda" else lambda: None
+    wait: Callable[[], None] = torch.cuda.synchronize if device == "cuda" else lambda: None
 
     def turn() -> float:
         calls = [arguments_for(lengths.pop()) for _ in range(LENGTHS_PER_TURN)]
