@@ -43,7 +43,7 @@ def _dtype(*operands: Any, floats: bool = False) -> np.dtype[Any]:
     return array_of(torch.empty(0, dtype=promoted(*operands, floats=floats))).dtype
 
 
-def _operand(value: Any, dtype: np.dtype[Any]) -> Array:
+def _operand(value: Any, dtype: Any) -> Array:
     return (
         array_of(value) if isinstance(value, Tensor | Backwards) else np.array(value).astype(dtype)
     )

@@ -203,7 +203,7 @@ class BagReference(FoldReference):
         """Where each bag starts, and then where the last one ends."""
         index = self._index.view
         if self._offsets is None:
-            return np.arange(len(index) + 1) * index.shape[1]
+            return np.asarray(np.arange(len(index) + 1) * index.shape[1])
         return np.append(self._offsets.view, len(index)).astype(np.int64)
 
     @property
