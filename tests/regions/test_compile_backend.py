@@ -184,6 +184,20 @@ def test_training_on_sizes_that_depend_on_data(device):
         torch.testing.assert_close(*[(o, torch.autograd.grad(o[0].sum(), x)) for o in outs])
 
 
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: F.pad(x[x[:, 0] > 0], (0, 0, 1, 2))[1] * 2,
+        lambda x: F.interpolate(x.view(1, 1, -1), scale_factor=1.7)[0, 0, :3] * 2,
+    ],
+)
+@torch._dynamo.config.patch(capture_dynamic_output_shape_ops=True)
+def test_a_size_that_a_part_cannot_work_out_is_left_to_pytorch(function, device):
+    x = torch.randn(5, 4, device=device, requires_grad=True)
+    outs = [each(x) for each in (compiled(function, dynamic=True), function)]
+    torch.testing.assert_close(*[(out, torch.autograd.grad(out.sum(), x)) for out in outs])
+
+
 def test_a_layer_norm_under_autocast_keeps_its_statistics_in_f32():
     x = (torch.arange(24).view(3, 8).sin() + 30).bfloat16()
     weight = torch.ones(8, requires_grad=True)

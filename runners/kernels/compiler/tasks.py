@@ -78,7 +78,13 @@ def task_of(node: fx.Node, symbols: Mapping[sympy.Symbol, fx.Node]) -> Task | No
             )
             for (op, named), tensors in ((each, each.tensors) for each in (*calls, work))
         ]
-        hints = {s: symbols[s].meta["val"].node.hint or _TRIAL_SIZE for s in symbols_in(works)}
+        # A part also checks the whole of each tensor, and learns its sizes from earlier nodes.
+        wholes = [
+            layout("input", root(nodes[id(t)]).meta["val"]) for t in work.tensors if id(t) in nodes
+        ]
+        known = {s: symbols[s] for s in symbols_in([works, wholes]) if symbols[s] < node}
+        hints = {s: each.meta["val"].node.hint or _TRIAL_SIZE for s, each in known.items()}
+        worked_out(wholes, hints)
         for op, arguments, _ in worked_out(works, hints):
             op.lower(*arguments)
     except (OperandError, KeyError):

@@ -35,7 +35,8 @@ def invocations(work: Call, graph: Graph, backend: Any) -> Iterator[Invocation]:
 def _with_ops_alone(work: Call, graph: Graph) -> Iterator[Call]:
     """Moves become copies, and `x *= w` is `mul` with `x` for `out`."""
     # Tuples, as in a case. FX has a kind of list of its own.
-    op, given = work.op, {k: (*v,) if isinstance(v, list) else v for k, v in work.arguments.items()}
+    op, named = work.op, work.arguments
+    given: dict[str, Any] = {k: (*v,) if isinstance(v, list) else v for k, v in named.items()}
     if op.family == "elementwise" and op.in_place:
         op, given = OPS[op.name.removesuffix("_")], given | {"out": given["lhs"]}
     out: Any = given.get("out")
