@@ -32,6 +32,12 @@ ARITY = {
     **dict.fromkeys(("add", "sub", "mul", "div", "maximum", "minimum", *COMPARISONS), 2),
     "where": 3,
 }
+UNDEFINED = {
+    "int": ("div", *TRANSCENDENTAL),
+    "float": (),
+    "complex": ("maximum", "minimum", "lt", "le", "amax", "amin", "log", "erf", "gelu"),
+}
+"""The primitives that each kind of held type lacks."""
 
 _HELD = {"f16": "f32", "bf16": "f32", "u8": "i32", "bool": "i32"}
 

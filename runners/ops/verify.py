@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from typing import get_args
 
-from runners.ops.expression import ARITY, COMPARISONS, REDUCTIONS, Node, held
+from runners.ops.expression import ARITY, COMPARISONS, REDUCTIONS, UNDEFINED, Node, held
 from runners.ops.layout import DTYPES, Layout
 from runners.ops.overlap import overlaps_itself
 from runners.ops.program import Access, Combine, Lookup, Pass, Program, starts_with_mean
@@ -124,7 +124,7 @@ def _is_typed(node: Node, earlier: Sequence[Node], step: Pass, slots: tuple[Layo
     taken = {held(earlier[at].dtype) for at in args[op == "where" :]}
     own = taken.pop()
     gives = "bool" if op in COMPARISONS else REAL_OF.get(own, own) if op == "abs" else own
-    return not taken and (op == "cast" or dtype == gives)
+    return not taken and (op == "cast" or dtype == gives) and op not in UNDEFINED[DTYPES[own].kind]
 
 
 def _wrong_rows(step: Pass) -> str | None:

@@ -37,7 +37,7 @@ fn descend(pass: &Pass, cuts: &mut usize, each: &mut dyn FnMut(&Pass)) {
 }
 
 /// The pass over a part of one axis. Its windows may then be empty.
-fn narrowed(mut pass: Pass, axis: usize, part: Range<usize>) -> Pass {
+pub fn narrowed(mut pass: Pass, axis: usize, part: Range<usize>) -> Pass {
     pass.plain.shape[axis] = part.len();
     for access in [&mut pass.plain.target].into_iter().chain(&mut pass.plain.factors) {
         access.offset += part.start as isize * access.strides[axis];

@@ -5,10 +5,11 @@ use std::slice::from_raw_parts_mut;
 
 use stridebench_kernels::axes::Places;
 use stridebench_kernels::index::Index;
-use stridebench_kernels::pack::Mover;
 use stridebench_kernels::simd::{Isa, Job, prefetch_range};
 use stridebench_kernels::{IndexError, Level};
 
+use crate::chain::Source;
+use crate::shuffle::Mover;
 use crate::step::{Frame, Tile};
 
 /// A window, as a tile meets it.
@@ -59,9 +60,13 @@ pub struct Operand {
     pub varies: [bool; 2],
     /// Whether whole lines follow each other in memory.
     pub dense: bool,
+    /// How many rows follow each other under one index. `lines` places the first of each such run.
+    pub run: usize,
     pub fetches: bool,
     /// Quicker ways to move the elements, each for a number of lines and of points.
     pub movers: Vec<([usize; 2], Mover)>,
+    /// How a chain reads or writes it, if it can.
+    pub source: Option<Source>,
     pub level: Level,
 }
 
@@ -87,6 +92,7 @@ impl Operand {
         let [rows, columns] = part;
         let (lines, points) = match self.varies {
             _ if rows.is_empty() || columns.is_empty() => (0..0, 0..0),
+            [true, true] if self.run > 1 => (0..rows.end / self.run, 0..columns.end * self.run),
             [true, true] => (rows, columns),
             [false, true] => (0..1, columns),
             [true, false] => (0..1, rows),
@@ -165,23 +171,42 @@ impl Operand {
     ///
     /// # Safety
     /// [`Self::locate`] has just given `part`, unjoined.
-    #[inline(always)]
     pub unsafe fn points<'a>(&self, frame: &Frame, part: &Lines, line: usize) -> &'a [isize] {
+        // SAFETY: the caller's promise.
+        let count = unsafe { self.level.run(Points { operand: self, frame, part, line }) };
+        // SAFETY: it has filled that much of the table.
+        unsafe { std::slice::from_raw_parts(frame.tables[2], count) }
+    }
+}
+
+struct Points<'a> {
+    operand: &'a Operand,
+    frame: &'a Frame,
+    part: &'a Lines,
+    line: usize,
+}
+
+impl Job for Points<'_> {
+    type Output = usize;
+
+    #[inline(always)]
+    unsafe fn run<S: Isa>(self) -> usize {
+        let Self { operand, frame, part, line } = self;
         let first = part.points.start;
         // SAFETY: the caller's promise; the table has room for a line's points.
         unsafe {
             let table = from_raw_parts_mut(frame.tables[2], part.points.len());
-            let start = *frame.tables[0].add(line) - self.own.points.at(first);
-            fill(table, start, &self.own.points, first);
-            for (index, placing) in &self.indices[1] {
+            let start = *frame.tables[0].add(line) - operand.own.points.at(first);
+            fill(table, start, &operand.own.points, first);
+            for (index, placing) in &operand.indices[1] {
                 let base = frame.tile.at(placing.entry) + placing.lines.at(part.lines.start + line);
                 if let Err(error) = index.resolve(base as *const u8, &placing.points, first, table)
                 {
                     frame.error.set(Some(error));
-                    return &[];
+                    return 0;
                 }
             }
-            table
+            table.len()
         }
     }
 }

@@ -3,13 +3,13 @@
 use std::fmt;
 
 use smallvec::SmallVec;
-use stridebench_kernels::axes::Axis;
+use stridebench_kernels::axes::{Axis, LINE};
 use stridebench_kernels::index::{Check, Index};
 use stridebench_kernels::{
     self as kernels, Combine, DType, IndexError, Level, Machine, Origin, Slots,
 };
 
-use crate::walk::Plan;
+use crate::shares::Shared;
 use crate::{Pass, cells, rewrite};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -49,7 +49,7 @@ pub struct Program(Vec<Task>);
 enum Task {
     /// A copy or a product, which has kernels of its own.
     Plain(kernels::Plan),
-    Expression(Box<Plan>),
+    Expression(Box<Shared>),
     Check(Level, Box<Check>),
     /// A program with one more slot, which holds this many `f32`.
     Widened {
@@ -80,7 +80,10 @@ impl Program {
     /// `passes` are one pass, or the four of a mean of 16-bit floats.
     fn add(&mut self, passes: &[Pass], spares: bool, machine: &Machine) {
         let (pass, count) = (&passes[0], passes.get(1).and_then(first_count));
-        if is_plain(pass) && count.is_some() == (passes.len() > 1) {
+        if is_plain(pass)
+            && !is_large_transpose(&pass.plain, machine)
+            && count.is_some() == (passes.len() > 1)
+        {
             return self.0.push(Task::Plain(kernels::Plan::of(
                 &pass.plain,
                 count,
@@ -97,7 +100,14 @@ impl Program {
             self.0.extend(checks(pass).map(|check| Task::Check(machine.level, Box::new(check))));
         }
         cells::split(&rewrite::spelt_out(pass), &mut |cell| {
-            self.0.push(Task::Expression(Box::new(Plan::new(cell, machine))));
+            self.0.push(
+                match rewrite::as_copy(cell)
+                    .filter(|copy| is_plain(copy) && !is_large_transpose(&copy.plain, machine))
+                {
+                    Some(copy) => Task::Plain(kernels::Plan::of(&copy.plain, None, false, machine)),
+                    None => Task::Expression(Box::new(Shared::new(cell, machine))),
+                },
+            );
         });
     }
 
@@ -132,6 +142,23 @@ fn is_plain(pass: &Pass) -> bool {
     pass.expression.is_empty()
         && pass.plain.accesses().all(|access| forwards(&access.strides))
         && pass.lookups().all(|(_, l)| forwards(&l.strides) && l.digits.iter().all(|d| d.1 >= 0))
+}
+
+/// Whether it copies a transposed matrix, from beyond the cache, to rows that are whole lines or
+/// very few. The expression engine's tiles stream those a fifth quicker on Zen 5.
+fn is_large_transpose(pass: &kernels::Pass, machine: &Machine) -> bool {
+    let (&[rows, columns], [factor], target) = (&pass.shape[..], &pass.factors[..], &pass.target)
+    else {
+        return false;
+    };
+    let size = target.dtype.size();
+    (pass.combine == Combine::Set && pass.accesses().all(|access| access.lookups.is_empty()))
+        && (size == 4
+            && machine.level.shuffles_quickly()
+            && machine.outgrows_cache(2 * rows * columns * size))
+        && (target.strides[1] == 1 && factor.strides[0] == 1 && factor.strides[1] > 1)
+        && (rows <= 8
+            || (columns >= 64 && (target.strides[0] as usize * size).is_multiple_of(LINE)))
 }
 
 /// Whether `passes` start with a mean of 16-bit floats (see [`Combine::Divide`]), whose sums must

@@ -32,6 +32,17 @@ pub fn spelt_out(pass: &Pass) -> Cow<'_, Pass> {
     pass
 }
 
+/// The pass with no expression, if that only copies a factor.
+pub fn as_copy(pass: &Pass) -> Option<Pass> {
+    let (kernels::Pass { target, factors, .. }, mut node) = (&pass.plain, pass.expression.last()?);
+    while node.op == Op::Cast && [target.dtype, held(target.dtype)].contains(&node.dtype) {
+        node = &pass.expression[node.operands()[0]];
+    }
+    let is_whole = factors.len() == 1 && pass.limits.is_empty() && pass.reduced.is_empty();
+    let is_copy = node.op == Op::Load(0) && node.dtype == target.dtype && target.dtype.size() > 1;
+    (is_whole && is_copy && !scatters(pass)).then(|| pass.plain.clone().into())
+}
+
 /// The primitive that joins an update to its target's element.
 pub fn joining(combine: Combine) -> Option<Op> {
     match combine {

@@ -3,9 +3,10 @@
 use std::cell::Cell;
 use std::marker::PhantomData;
 
-use stridebench_kernels::simd::{Isa, Job};
+use stridebench_kernels::simd::{Isa, Job, Set};
 use stridebench_kernels::{IndexError, Level};
 
+use crate::chain::{Chain, Code};
 use crate::operand::{Limit, Operand};
 
 // A *cursor* says where a tile is, as a list of numbers that each move by a stride along every
@@ -51,16 +52,31 @@ pub enum Span {
 pub enum Detail {
     #[default]
     None,
-    /// Each element comes from the same ones of the arguments, so it may take their place.
-    Lanes,
+    /// Each element comes from the same ones of the arguments, so it may take their place. It has
+    /// a code if a chain can do it.
+    Lanes(Option<Code>),
+    Chain(Chain),
     Constant([i64; 2]),
     Window(Limit),
     Memory(Box<Operand>),
-    /// Whether a reduction starts afresh, and whether it ends.
-    Fold {
-        first: bool,
-        last: bool,
-    },
+    Fold(Folding),
+}
+
+#[derive(Clone, Copy)]
+pub struct Rough {
+    pub squares: bool,
+    pub is_bf16: bool,
+    pub fetches: bool,
+}
+
+pub struct Folding {
+    /// Whether the accumulators start afresh, and whether they end.
+    pub first: bool,
+    pub last: bool,
+    /// Whether a few `f32` of a row are added before they are widened, and how they are read.
+    pub rough: Option<Rough>,
+    /// Where the rows are, if not in the step's view.
+    pub rows: Option<Box<Operand>>,
 }
 
 pub struct Step {
@@ -69,6 +85,21 @@ pub struct Step {
     pub out: View,
     pub args: [View; 3],
     pub detail: Detail,
+}
+
+impl Step {
+    /// Each of its views, and whether it writes there, in the order of their use.
+    pub fn views(&mut self) -> impl Iterator<Item = (&mut View, bool)> {
+        let links = if let Detail::Chain(chain) = &mut self.detail {
+            &mut chain.links[..]
+        } else {
+            &mut []
+        };
+        let own = self.args.iter_mut().map(|view| (view, false)).chain([(&mut self.out, true)]);
+        own.chain(links.iter_mut().flat_map(|link| {
+            [(&mut link.operand.view, link.code == Code::Store), (&mut link.condition.view, false)]
+        }))
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -161,4 +192,16 @@ impl<K: Kernel> Job for Call<K> {
 pub fn entry<K: Kernel>(level: Level) -> Entry {
     // SAFETY: a transparent struct is passed as its field is.
     unsafe { std::mem::transmute::<unsafe fn(Call<K>), Entry>(level.entry()) }
+}
+
+/// For a kernel that gains nothing from vectors, and so is compiled only once.
+pub fn scalar<K: Kernel>() -> Entry {
+    struct Plain;
+
+    impl Isa for Plain {
+        const SET: Set = Set::Portable;
+        type Line = [u128; 4];
+    }
+    // SAFETY: as for a `Call`, and every processor has this set.
+    |(step, frame)| unsafe { <K as Kernel>::run::<Plain>(&*step, &*frame) }
 }

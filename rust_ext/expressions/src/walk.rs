@@ -4,43 +4,22 @@ use std::cell::Cell;
 use std::ops::Range;
 use std::slice::from_raw_parts_mut;
 
-use stridebench_kernels::axes::{Axis, LINE};
+use stridebench_kernels::axes::LINE;
 use stridebench_kernels::index::first_error;
 use stridebench_kernels::scratch::with_scratch;
 use stridebench_kernels::{DType, IndexError, Machine, Origin, Slots, simd, threads};
 
 use crate::compile::{Code, Stage, compile};
-use crate::nest::{Loop, Nest, ROW};
+use crate::loops::{Loops, Segments};
+use crate::nest::{Nest, ROW};
 use crate::step::{COUNT, Frame, LEFT, PARTIALS, SCRATCH, STRIDED, Step, Tile};
 use crate::{Error, Pass};
 
 /// With fewer groups than this, long rows are cut into chunks, so that threads get even shares.
 const JOBS: usize = 64;
 /// A chunk has at least this many tiles, and this many points for each of its results.
-const CHUNK_TILES: usize = 8;
-const CHUNK_DEPTH: usize = 256;
-
-/// Nested loops. Each has its counter in the cursor, from `first` on.
-struct Loops {
-    counts: Vec<usize>,
-    first: usize,
-    /// For each loop, what its step adds to a cursor, and the same as the faster loops start over.
-    steps: Vec<isize>,
-    carries: Vec<isize>,
-}
-
-struct Segments {
-    origin: Origin,
-    stride: isize,
-    wide: bool,
-    rows: usize,
-    /// The axis of the entries, whether it is the tile's rows (0) or columns (1), and a tile's part.
-    entries: Axis,
-    side: usize,
-    block: usize,
-    /// The entry of the cursor with the row's number.
-    entry: usize,
-}
+const CHUNK_TILES: usize = 4;
+const CHUNK_DEPTH: usize = 64;
 
 pub struct Plan {
     code: Code,
@@ -56,82 +35,6 @@ pub struct Plan {
     chunks: usize,
     /// Whether the target is stored past the cache by one thread, and by several.
     streams: [bool; 2],
-}
-
-impl Loops {
-    fn new(loops: &[Loop], first: usize, length: usize) -> Self {
-        let mut steps = vec![0; loops.len() * length];
-        let mut carries = steps.clone();
-        for (k, each) in loops.iter().enumerate() {
-            let step = &mut steps[k * length..][..length];
-            step[STRIDED..][..each.axis.strides.len()].copy_from_slice(&each.axis.strides);
-            (0..2).for_each(|side| step[LEFT[side]] = -(each.takes[side] as isize));
-            step[first + k] = 1;
-            for (slower, carry) in carries.chunks_mut(length).enumerate().skip(k) {
-                let times = if slower == k { 1 } else { 1 - each.axis.extent as isize };
-                carry.iter_mut().zip(&*step).for_each(|(to, step)| *to += times * step);
-            }
-        }
-        Self { counts: loops.iter().map(|each| each.axis.extent).collect(), first, steps, carries }
-    }
-
-    fn len(&self) -> usize {
-        self.counts.iter().product()
-    }
-
-    /// Moves a cursor from the loops' first point to their `index`th.
-    fn seek(&self, cursor: &mut [isize], mut index: usize) {
-        for (count, step) in self.counts.iter().zip(self.steps.chunks(cursor.len())) {
-            if index == 0 {
-                break;
-            }
-            let times = (index % count) as isize;
-            cursor.iter_mut().zip(step).for_each(|(to, step)| *to += times * step);
-            index /= count;
-        }
-    }
-
-    /// Makes `next` the point after `cursor`, which must have one.
-    #[inline(always)]
-    fn advance(&self, cursor: &[isize], next: &mut [isize]) {
-        let mut k = 0;
-        while cursor[self.first + k] as usize + 1 == self.counts[k] {
-            k += 1;
-        }
-        let carry = &self.carries[k * cursor.len()..];
-        next.iter_mut().zip(cursor).zip(carry).for_each(|((to, from), carry)| *to = from + carry);
-    }
-}
-
-impl Segments {
-    unsafe fn start(&self, slots: Slots, row: usize) -> i64 {
-        if row == self.rows {
-            return self.entries.extent as i64;
-        }
-        let at = self.origin.at(slots, row as isize * self.stride);
-        // SAFETY: the caller passes a row of a valid tensor.
-        unsafe { if self.wide { *at.cast() } else { (*at.cast::<i32>()).into() } }
-    }
-
-    unsafe fn check(&self, slots: Slots) -> Result<(), Error> {
-        let (mut allowed, entries) = (0..=0, self.entries.extent);
-        for row in 0..self.rows {
-            // SAFETY: the caller's promise.
-            let start = unsafe { self.start(slots, row) };
-            if !allowed.contains(&start) {
-                return Err(Error::Segment { row, start, entries });
-            }
-            allowed = start..=entries as i64;
-        }
-        Ok(())
-    }
-
-    /// The entries of a group's row. They are in range even if another thread changes the offsets.
-    unsafe fn of(&self, slots: Slots, group: &[isize]) -> Range<usize> {
-        // SAFETY: the caller's promise.
-        let edge = |row| (unsafe { self.start(slots, row) } as usize).min(self.entries.extent);
-        edge(group[self.entry] as usize)..edge(group[self.entry] as usize + 1)
-    }
 }
 
 impl Plan {
@@ -203,6 +106,24 @@ impl Plan {
             }
         }
         Ok(())
+    }
+
+    /// Runs a plan with no reduction on this thread.
+    ///
+    /// # Safety
+    /// As [`crate::Program::run`].
+    pub unsafe fn run_alone(&self, slots: Slots) -> Result<(), IndexError> {
+        // SAFETY: the caller's promise.
+        unsafe { self.share(slots, self.groups.len(), 0, &|walk, range| walk.groups(range)) }
+    }
+
+    /// The parts that threads can share.
+    pub fn jobs(&self) -> usize {
+        self.groups.len() * self.chunks
+    }
+
+    pub fn traffic(&self) -> usize {
+        self.code.traffic
     }
 
     /// Has threads do `work` on ranges of jobs. It gives false after a bad index.

@@ -1,5 +1,6 @@
 //! Places buffers in scratch memory, so that a tile's values share as little of it as they can.
 
+use smallvec::SmallVec;
 use stridebench_kernels::axes::LINE;
 
 use super::Code;
@@ -35,42 +36,37 @@ pub fn allocate(code: &mut Code, buffers: &[Buffer]) {
     let mut offsets: Vec<_> =
         buffers.iter().map(|b| if b.lasts { fresh(b.bytes) } else { 0 }).collect();
     let (mut last_use, mut free) = (vec![0; buffers.len()], Vec::new());
-    for steps in code.stages.iter().map(|stage| &stage.sweep) {
-        for (at, step) in steps.iter().enumerate() {
-            step.args.iter().for_each(|view| last_use[number(view)] = at);
+    for steps in code.stages.iter_mut().map(|stage| &mut stage.sweep) {
+        for (at, step) in steps.iter_mut().enumerate() {
+            step.views().for_each(|(view, _)| last_use[number(view)] = at);
         }
-        for (at, step) in steps.iter().enumerate() {
-            let (out, before) = (number(&step.out), free.len());
-            let mut overwritten = None;
-            for view in &step.args {
+        for (at, step) in steps.iter_mut().enumerate() {
+            let (out, in_place) = (step.out, matches!(step.detail, Detail::Lanes(_)));
+            // What a step reads for the last time is free only after it, unless it works in place.
+            let mut done = SmallVec::<[usize; 8]>::new();
+            for (view, writes) in step.views().filter(|(view, _)| !buffers[number(view)].lasts) {
                 let own = number(view);
-                if !buffers[own].lasts && last_use[own] == at {
-                    let is_twin = (view.pitch, view.step) == (step.out.pitch, step.out.step);
-                    if is_twin
-                        && matches!(step.detail, Detail::Lanes)
-                        && buffers[own].bytes == buffers[out].bytes
-                    {
-                        overwritten = Some(free.len());
-                    }
-                    free.push(own);
+                if writes {
+                    let fits = |&other: &usize| buffers[other].bytes == buffers[own].bytes;
+                    offsets[own] = match free.iter().rposition(fits) {
+                        Some(position) => offsets[free.remove(position)],
+                        None => fresh(buffers[own].bytes),
+                    };
+                } else if last_use[own] == at {
                     last_use[own] = usize::MAX;
+                    let is_twin = in_place && (view.pitch, view.step) == (out.pitch, out.step);
+                    if is_twin { free.push(own) } else { done.push(own) }
                 }
             }
-            if !buffers[out].lasts {
-                let fits = |&other: &usize| buffers[other].bytes == buffers[out].bytes;
-                offsets[out] = match overwritten.or(free[..before].iter().rposition(fits)) {
-                    Some(position) => offsets[free.remove(position)],
-                    None => fresh(buffers[out].bytes),
-                };
-            }
+            free.extend(done);
         }
     }
     let stages = code
         .stages
         .iter_mut()
         .flat_map(|s| [&mut s.open, &mut s.sweep, &mut s.close, &mut s.merge]);
-    for Step { out, args, .. } in stages.chain([&mut code.once]).flatten() {
-        for view in args.iter_mut().chain([out]).filter(|view| view.entry == SCRATCH) {
+    for (view, _) in stages.chain([&mut code.once]).flatten().flat_map(Step::views) {
+        if view.entry == SCRATCH {
             view.offset = offsets[number(view)] as isize;
         }
     }

@@ -1,12 +1,13 @@
 //! The steps of reductions.
 
+use stridebench_kernels::DType;
 use stridebench_kernels::axes::LINE;
 
 use super::{Compiler, FORM, Place, Stage, Value};
 use crate::kernels::{self, LANES};
 use crate::nest::{COLUMN, GROUP, ROW, SWEEP};
-use crate::step::{Detail, PARTIALS, Span, Step, View};
-use crate::{Op, held};
+use crate::step::{Detail, Folding, PARTIALS, Rough, Span, Step, View};
+use crate::{Op, Reduction, held};
 
 /// Folding a row of fewer points costs about as much as reading it.
 const SHORT_ROW: usize = 128;
@@ -40,7 +41,23 @@ impl Compiler<'_> {
         let (Op::Reduce(reduction), &[operand]) = (node.op, node.operands()) else {
             unreachable!("the caller passes a reduction");
         };
-        let value = match self.pass.expression[operand].op {
+        let (source, mut rows) = (self.pass.expression[operand], None);
+        // Terms that arithmetic has rounded, or that are many, lose nothing to two more roundings.
+        let is_given = matches!((source.op, source.dtype), (Op::Load(_), DType::F32));
+        let is_rough = (reduction, held(node.dtype)) == (Reduction::Sum, DType::F32)
+            && (reduced & COLUMN != 0 && kernels::blocks(level).is_some())
+            && (!is_given || self.columns >= 2 * SHORT_ROW);
+        let squares =
+            is_rough && source.op == Op::Mul && source.operands()[0] == source.operands()[1];
+        if let (Op::Load(factor), ROW, None) = (source.op, reduced, self.values[operand]) {
+            rows = self.indexed_rows(factor);
+        }
+        let value = match source.op {
+            _ if rows.is_some() => {
+                let view = View { step: (LANES * source.dtype.size()) as isize, ..View::default() };
+                Value { view, varies: self.full, dtype: source.dtype }
+            }
+            _ if squares => self.value(source.operands()[0]),
             Op::Load(factor) if self.values[operand].is_none() => {
                 let value = self.load(factor, true);
                 *self.values[operand].insert(value)
@@ -60,7 +77,7 @@ impl Compiler<'_> {
             span,
             out,
             args: [from, errors, View::default()],
-            detail: Detail::Fold { first, last },
+            detail: Detail::Fold(Folding { first, last, rough: None, rows: None }),
         };
         // With no rows, a step only starts or ends its accumulators.
         let bound = |sums, length, first: bool| {
@@ -68,9 +85,15 @@ impl Compiler<'_> {
         };
         let is_flat = self.is_flat(&from) && self.columns == self.nest.whole[1];
         let span = if reduced == FORM && is_flat { Span::Flat } else { Span::Grid };
+        let mut sweeping = |is_whole| {
+            let (first, last, rows) = (is_whole, is_whole, rows.take());
+            let rough = is_rough.then_some(Rough { squares, is_bf16: false, fetches: true });
+            let detail = Detail::Fold(Folding { first, last, rough, rows });
+            Step { detail, ..step(dtype, across, span, from, sums, first, last) }
+        };
         self.charge(self.full | GROUP | SWEEP, super::STEP_COST);
         if self.place(varies) == Place::Tile {
-            self.stage().sweep.push(step(dtype, across, span, from, sums, true, true));
+            self.stage().sweep.push(sweeping(true));
             return result;
         }
 
@@ -78,7 +101,7 @@ impl Compiler<'_> {
             self.nest.sweep.iter().map(|each| each.axis.extent).product::<usize>() / self.chunks;
         let is_short =
             self.columns < if across { SHORT_ROW } else { 4 * LANES } && self.full == FORM;
-        let wastes_lanes = is_short && (across || !self.columns.is_multiple_of(LANES));
+        let wastes_lanes = is_short && !squares && (across || !self.columns.is_multiple_of(LANES));
         if wastes_lanes
             && is_flat
             && span == Span::Grid
@@ -96,7 +119,7 @@ impl Compiler<'_> {
         } else {
             let stage = self.stage();
             stage.open.push(bound(sums, length, true));
-            stage.sweep.push(step(dtype, across, span, from, sums, false, false));
+            stage.sweep.push(sweeping(false));
             stage.close.push(bound(sums, length, false));
         }
         if self.chunks > 1 {

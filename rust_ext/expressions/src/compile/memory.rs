@@ -1,21 +1,14 @@
 //! The steps that read the factors and write the target.
 
-use stridebench_kernels::axes::{Axis, LINE, Places};
-use stridebench_kernels::index::Index;
-use stridebench_kernels::pack::Mover;
-use stridebench_kernels::{Access, Combine, DType};
+use stridebench_kernels::axes::LINE;
+use stridebench_kernels::{Combine, DType};
 
 use super::{Compiler, FORM, Value};
-use crate::kernels::{self, LANES};
-use crate::nest::{COLUMN, GROUP, ROW, SWEEP};
-use crate::operand::{Limit, Operand, Placing};
-use crate::step::{Detail, STRIDED, Span, Tile, View};
-use crate::{Op, Window, held, rewrite};
-
-/// A pass of fewer points does not repay planning a [`Mover`], which takes microseconds.
-const FEWEST_MOVED: usize = 512;
-/// Lines of fewer bytes, with gaps between them, are quicker to shuffle than to copy one by one.
-const SHORT_LINE: usize = LINE / 2;
+use crate::kernels;
+use crate::nest::{GROUP, SWEEP};
+use crate::operand::Operand;
+use crate::step::{Detail, STRIDED, Span, View};
+use crate::{Op, held, rewrite};
 
 impl Compiler<'_> {
     /// `for_fold` says that its first reader is a reduction, which prefetches by itself.
@@ -29,13 +22,15 @@ impl Compiler<'_> {
             (Some(view), _) if may_stay => Value { view, varies, dtype },
             (_, Some(step)) => {
                 operand.dense &= step > 0;
+                operand.source = self.source(&operand, dtype);
+                self.lengthen(&mut operand, factor + 1);
                 let kernel = kernels::read(dtype, step < 0, level);
                 self.emit(kernel, varies, dtype, &[], Detail::Memory(operand))
             }
             (_, None) => {
                 self.plan_moves(&mut operand, factor + 1);
                 let view = self.buffer(varies, dtype.size());
-                let kernel = kernels::gather(dtype.size(), level);
+                let kernel = kernels::gather(dtype.size());
                 self.push(kernel, varies, view, &[], Detail::Memory(operand));
                 let raw = Value { view, varies, dtype };
                 if dtype == held(dtype) {
@@ -53,6 +48,19 @@ impl Compiler<'_> {
                 self.apply(Op::Neg, &[value], if dtype.size() == 1 { DType::I32 } else { dtype });
         }
         self.cast(value, dtype)
+    }
+
+    /// A factor whose rows a reduction can read where its indices put them.
+    pub(super) fn indexed_rows(&mut self, factor: usize) -> Option<Box<Operand>> {
+        let (access, varies) = (&self.pass.plain.factors[factor], self.variation(factor + 1));
+        let operand = self.operand(factor + 1, varies);
+        let is_plain =
+            access.dtype == held(access.dtype) && !access.flip.any() && operand.limits.is_empty();
+        let in_lines =
+            self.direction(&operand).is_some_and(|step| step > 0) && varies & FORM == FORM;
+        let fits = is_plain && in_lines && !operand.indices[0].is_empty();
+        self.charge(varies, usize::from(fits) * 2 * operand.size);
+        fits.then_some(operand)
     }
 
     pub(super) fn inside(&mut self, window: usize) -> Value {
@@ -81,7 +89,7 @@ impl Compiler<'_> {
             && value.varies & FORM == varies & FORM
             && let is_flat = self.is_flat(&view)
             && let Some(step) = self.steps(varies).last_mut()
-            && (step.out == value.view && matches!(step.detail, Detail::Lanes))
+            && (step.out == value.view && matches!(step.detail, Detail::Lanes(_)))
         {
             step.out = view;
             if step.span == Span::Flat && !is_flat {
@@ -91,7 +99,16 @@ impl Compiler<'_> {
         }
         let kernel = match rewrite::joining(plain.combine) {
             Some(op) => kernels::combine(op, dtype, in_lines, level),
-            None if in_lines => kernels::write(dtype, level),
+            None if in_lines => {
+                // A chain streams only rows that are long, or that start with a line.
+                let bytes = self.columns * operand.size;
+                let is_skewed = self.code.streams
+                    && !bytes.is_multiple_of(LINE)
+                    && self.stage().sweep.last().is_some_and(|step| step.span == Span::Grid);
+                operand.source =
+                    self.source(&operand, dtype).filter(|_| !(is_skewed && operand.dense));
+                kernels::write(dtype, level)
+            }
             None => {
                 let is_dense = value.varies & FORM == varies & FORM && self.is_flat(&value.view);
                 if dtype != held(dtype) || !is_dense {
@@ -104,15 +121,18 @@ impl Compiler<'_> {
                     value = Value { view: out, varies, dtype };
                 }
                 self.plan_moves(&mut operand, 0);
-                kernels::scatter(dtype.size(), level)
+                kernels::scatter(dtype.size())
             }
         };
         let from = self.fit(value, varies & FORM);
         operand.dense &= self.is_flat(&from);
+        if in_lines && self.is_flat(&from) {
+            self.lengthen(&mut operand, 0);
+        }
         self.push(kernel, varies, View::default(), &[from], Detail::Memory(operand));
     }
 
-    fn is_far(&self) -> bool {
+    pub(super) fn is_far(&self) -> bool {
         self.machine.outgrows_cache(self.nest.footprints.iter().sum())
     }
 
@@ -129,144 +149,5 @@ impl Compiler<'_> {
             && in_lines
             && !is_read
             && target.varies[1]
-    }
-
-    /// What moves an access, numbered as in [`crate::Pass::lookups`].
-    fn variation(&self, access: usize) -> u8 {
-        let first = 1 + self.pass.plain.factors.len();
-        let indices = self.pass.lookups().enumerate().filter(|(_, (owner, _))| *owner == access);
-        let coordinates =
-            self.pass.limits_of(access).map(|window| self.limit(window).entry - STRIDED);
-        let strides = indices.map(|(k, _)| first + k).chain(coordinates).chain([access]);
-        strides.fold(0, |all, stride| all | self.nest.variation(stride))
-    }
-
-    fn limit(&self, window: &Window) -> Limit {
-        let (nest, tracked) = (self.nest, &self.nest.tracked);
-        let position = tracked.iter().position(|&axis| axis == window.axis).expect("it is tracked");
-        let stride = nest.columns.strides.len() - tracked.len() + position;
-        let rows =
-            nest.rows.last().map_or(0, |last| last.strides[stride]) * nest.inner_rows() as isize;
-        Limit {
-            entry: STRIDED + stride,
-            range: window.range.start as isize..window.range.end as isize,
-            steps: [rows, nest.columns.strides[stride]],
-        }
-    }
-
-    fn operand(&self, number: usize, varies: u8) -> Box<Operand> {
-        let (pass, nest) = (self.pass, self.nest);
-        let access: &Access = pass.plain.accesses().nth(number).expect("the pass has it");
-        let size = access.dtype.size();
-        let placing = |stride: usize, still| {
-            let (rows, columns) =
-                (Places::of(&nest.rows, stride), Places::Even(nest.columns.strides[stride]));
-            let (lines, points) = match varies & FORM {
-                FORM => (rows, columns),
-                COLUMN => (Places::Even(0), columns),
-                ROW => (Places::Even(0), rows),
-                _ => (Places::Even(0), Places::Even(still)),
-            };
-            Placing { entry: STRIDED + stride, lines, points }
-        };
-        let mut indices = [Vec::new(), Vec::new()];
-        for (k, (_, lookup)) in
-            pass.lookups().enumerate().filter(|(_, (owner, _))| *owner == number)
-        {
-            let stride = 1 + pass.plain.factors.len() + k;
-            let placing = placing(stride, 0);
-            let in_line = placing.points.step() != Some(0);
-            indices[usize::from(in_line)].push((Index::new(lookup, number, stride, size), placing));
-        }
-        let own = placing(number, size as isize);
-        let is_whole = varies & FORM == FORM
-            && access.lookups.is_empty()
-            && own.points.step() == Some(size as isize);
-        let jumps = !access.lookups.is_empty() || own.points.step() != Some(size as isize);
-        Box::new(Operand {
-            size,
-            dense: is_whole && own.lines.step() == Some((self.columns * size) as isize),
-            own,
-            indices,
-            limits: pass.limits_of(number).map(|window| self.limit(window)).collect(),
-            varies: [ROW, COLUMN].map(|bit| varies & bit != 0),
-            fetches: nest.footprints[number] > self.machine.l2 && (jumps || self.is_far()),
-            movers: Vec::new(),
-            level: self.machine.level,
-        })
-    }
-
-    /// The step between a line's points, if lines are contiguous and worth copying as they are.
-    fn direction(&self, operand: &Operand) -> Option<isize> {
-        let is_short = operand.varies == [true; 2] && self.columns * operand.size < SHORT_LINE;
-        let shuffles = is_short
-            && !operand.dense
-            && self.may_move(operand)
-            && self.machine.level.shuffles_quickly();
-        let step = operand.own.points.step().filter(|step| step.unsigned_abs() == operand.size);
-        step.filter(|_| operand.indices[1].is_empty() && !shuffles)
-    }
-
-    /// The operand's own memory, if kernels can use it as they would a buffer.
-    fn in_place(&self, operand: &Operand, dtype: DType) -> Option<View> {
-        let (size, Placing { entry, lines, points }) = (operand.size as isize, &operand.own);
-        let is_plain = operand.indices.iter().all(Vec::is_empty) && operand.limits.is_empty();
-        let fills_lanes = operand.varies != [true; 2] || operand.dense || self.columns >= LANES;
-        let pitch =
-            if operand.varies == [true; 2] { lines.step()? } else { self.columns as isize * size };
-        (is_plain && fills_lanes && dtype == held(dtype) && points.step() == Some(size))
-            .then_some(View { entry: *entry, offset: 0, pitch, step: LANES as isize * size })
-    }
-
-    fn may_move(&self, operand: &Operand) -> bool {
-        let points: usize = self.pass.plain.shape.iter().product();
-        operand.size > 1 && operand.indices.iter().all(Vec::is_empty) && points >= FEWEST_MOVED
-    }
-
-    /// Plans movers for a whole tile, and for those that the end of an axis cuts short.
-    fn plan_moves(&self, operand: &mut Operand, number: usize) {
-        // Points that meet in the target must be stored in order.
-        if !self.may_move(operand) || (number == 0 && self.pass.may_meet()) {
-            return;
-        }
-        let (nest, inner, size) = (self.nest, self.nest.inner_rows(), operand.size);
-        let first = vec![0; STRIDED + nest.columns.strides.len()];
-        let rows = [self.rows, nest.whole[0] * inner % self.rows];
-        for (rows, columns) in
-            rows.into_iter().flat_map(|n| [(n, self.columns), (n, nest.whole[1] % self.columns)])
-        {
-            let (tile, mut part) =
-                (Tile { cursor: first.as_ptr(), rows, columns }, [0..rows, 0..columns]);
-            for limit in operand.limits.iter().filter(|limit| limit.steps != [0; 2]) {
-                // SAFETY: the cursor has every coordinate.
-                unsafe { limit.clip(&tile, &mut part) };
-            }
-            let [rows, columns] = part.map(|range| range.len());
-            let shape = match operand.varies {
-                [true, true] => [rows, columns],
-                [true, false] => [1, rows],
-                [false, _] => [1, if operand.varies[1] { columns } else { 1 }],
-            };
-            if rows * columns == 0 || operand.movers.iter().any(|known| known.0 == shape) {
-                continue;
-            }
-            let (mut axes, mut step) = (Vec::new(), size);
-            let mut add = |axis: &Axis, extent| {
-                let strides = [step as isize, axis.strides[number]];
-                axes.push(Axis::new(
-                    extent,
-                    if number == 0 { [strides[1], strides[0]] } else { strides },
-                ));
-                step *= axis.extent;
-            };
-            if operand.varies[1] {
-                add(&nest.columns, columns);
-            }
-            if let (true, Some((last, faster))) = (operand.varies[0], nest.rows.split_last()) {
-                faster.iter().for_each(|axis| add(axis, axis.extent));
-                add(last, rows / inner);
-            }
-            operand.movers.push((shape, Mover::new(axes, size, self.machine.level)));
-        }
     }
 }

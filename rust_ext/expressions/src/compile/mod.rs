@@ -5,8 +5,10 @@
 //! one is swept once for each *stage*: the reductions that need only those of earlier stages.
 
 mod buffers;
+mod chains;
 mod folds;
 mod memory;
+mod operands;
 
 use smallvec::SmallVec;
 use stridebench_kernels::{DType, Machine};
@@ -14,7 +16,7 @@ use stridebench_kernels::{DType, Machine};
 use crate::kernels::{self, LANES};
 use crate::nest::{COLUMN, GROUP, Nest, ROW, SWEEP};
 use crate::step::{Detail, Entry, SCRATCH, Span, Step, View};
-use crate::{Op, Pass, held};
+use crate::{Op, Pass, chain, held};
 use buffers::Buffer;
 
 const FORM: u8 = ROW | COLUMN;
@@ -105,6 +107,7 @@ pub fn compile(pass: &Pass, nest: &Nest, chunks: usize, machine: &Machine) -> Co
     }
     let value = compiler.value(nodes - 1);
     compiler.store(value);
+    compiler.join_chains();
     let (mut code, shape) = (compiler.code, &pass.plain.shape);
     let points: usize = shape.iter().skip(pass.segments.iter().len()).product();
     code.traffic = code.traffic.saturating_mul(points);
@@ -155,6 +158,7 @@ impl Compiler<'_> {
             return operands[0];
         }
         let value = self.map(kernels::primitive(op, taken, self.machine.level), operands, dtype, 0);
+        self.last_step(value.varies).detail = Detail::Lanes(chains::code(op, taken));
         if matches!(op, Exp | Sqrt | Rsqrt | Tanh | Sigmoid | Silu | Log | Erf | Gelu) {
             self.charge(value.varies, MATHS_COST);
         }
@@ -182,6 +186,11 @@ impl Compiler<'_> {
         }
         if dtype != to && !is_exact {
             value = self.map(kernels::round(dtype, level), &[value], dtype, 0);
+            self.last_step(value.varies).detail = Detail::Lanes(match dtype {
+                DType::Bf16 => Some(chain::Code::RoundBf16),
+                DType::F16 => Some(chain::Code::RoundF16),
+                _ => None,
+            });
         }
         // A value that a cast only widens is still known to fit its narrower dtype.
         if from == to && dtype == to { value } else { Value { dtype, ..value } }
@@ -194,7 +203,7 @@ impl Compiler<'_> {
         for (view, &operand) in views.iter_mut().zip(operands) {
             *view = self.fit(operand, varies & FORM);
         }
-        let value = self.emit(kernel, varies, dtype, &views, Detail::Lanes);
+        let value = self.emit(kernel, varies, dtype, &views, Detail::Lanes(None));
         if varies & FORM == FORM && !views.iter().all(|view| self.is_flat(view)) {
             self.last_step(varies).span = Span::Grid;
         }

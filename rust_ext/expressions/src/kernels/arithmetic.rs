@@ -5,7 +5,7 @@ use std::marker::PhantomData;
 use num_complex::{Complex32 as C32, Complex64 as C64};
 use stridebench_kernels::simd::Isa;
 
-use super::lanes::Lane;
+use super::lanes::{Lane, pick};
 use super::map::{Primitive, declare, primitive};
 
 declare!(Add Sub Mul Div Maximum Minimum Lt Le Eq Ne Neg Abs Conj);
@@ -25,8 +25,8 @@ primitive!(Div, i64 => i64; |x, y| x.div_euclid(y.max(1)));
 primitive!(Div, C64 => C64; |x, y| quotient(x, y));
 primitive!(Div, C32 => C32; |x, y| narrowed(quotient(widened(x), widened(y))));
 
-primitive!(Maximum, f32 => f32, f64 => f64; |x, y| if y.is_nan() { y } else if y > x { y } else { x });
-primitive!(Minimum, f32 => f32, f64 => f64; |x, y| if y.is_nan() { y } else if y < x { y } else { x });
+primitive!(Maximum, f32 => f32, f64 => f64; |x, y| pick(y.is_nan(), y, pick(y > x, y, x)));
+primitive!(Minimum, f32 => f32, f64 => f64; |x, y| pick(y.is_nan(), y, pick(y < x, y, x)));
 primitive!(Maximum, i32 => i32, i64 => i64; |x, y| x.max(y));
 primitive!(Minimum, i32 => i32, i64 => i64; |x, y| x.min(y));
 
@@ -54,7 +54,7 @@ impl<T: Lane> Primitive for Where<T> {
 
     #[inline(always)]
     fn one<S: Isa>(x: T, y: T, condition: i32) -> T {
-        if condition != 0 { x } else { y }
+        pick(condition != 0, x, y)
     }
 }
 
@@ -72,8 +72,9 @@ pub fn narrowed(z: C64) -> C32 {
 #[inline(always)]
 pub fn quotient(x: C64, y: C64) -> C64 {
     let turns = y.re.abs() < y.im.abs();
-    let (a, b, c, d) = if turns { (x.im, -x.re, y.im, -y.re) } else { (x.re, x.im, y.re, y.im) };
-    let ratio = if c == 0.0 { 0.0 } else { d / c };
+    let (a, b) = (pick(turns, x.im, x.re), pick(turns, -x.re, x.im));
+    let (c, d) = (pick(turns, y.im, y.re), pick(turns, -y.re, y.im));
+    let ratio = pick(c == 0.0, 0.0, d / c);
     let scale = c + d * ratio;
     C64::new((a + b * ratio) / scale, (b - a * ratio) / scale)
 }
@@ -82,7 +83,7 @@ pub fn quotient(x: C64, y: C64) -> C64 {
 #[inline(always)]
 fn length(z: C64) -> f64 {
     let is_infinite = z.re.is_infinite() | z.im.is_infinite();
-    if is_infinite { f64::INFINITY } else { (z.re * z.re + z.im * z.im).sqrt() }
+    pick(is_infinite, f64::INFINITY, (z.re * z.re + z.im * z.im).sqrt())
 }
 
 #[inline(always)]
@@ -91,12 +92,7 @@ pub fn modulus(z: C64) -> f64 {
     const UP: f64 = f64::from_bits((1023 + 600) << 52);
     const DOWN: f64 = 1.0 / UP;
     let size = z.re.abs() + z.im.abs();
-    let (scale, back) = if size > 1e140 {
-        (DOWN, UP)
-    } else if size < 1e-140 {
-        (UP, DOWN)
-    } else {
-        (1.0, 1.0)
-    };
+    let scale = pick(size > 1e140, DOWN, pick(size < 1e-140, UP, 1.0));
+    let back = pick(size > 1e140, UP, pick(size < 1e-140, DOWN, 1.0));
     length(C64::new(z.re * scale, z.im * scale)) * back
 }

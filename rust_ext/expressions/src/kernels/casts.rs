@@ -4,7 +4,7 @@ use half::{bf16, f16};
 use num_complex::{Complex32 as C32, Complex64 as C64};
 use stridebench_kernels::simd::Isa;
 
-use super::lanes::{LANES, Lane, Pack, load};
+use super::lanes::{LANES, Lane, Pack, load, pick};
 use super::map::{Primitive, declare, primitive, unary};
 
 declare!(Same Widen ToF16 ToBf16 ToByte RoundF16 RoundBf16 RoundByte NonZero);
@@ -50,7 +50,7 @@ fn widened<S: Isa, T: stridebench_kernels::Element>(x: Pack<T>) -> Pack<f32> {
 #[inline(always)]
 fn nearest_bf16(x: f32) -> u32 {
     let bits = x.to_bits();
-    if x.is_nan() { 0x7fc0_0000 } else { bits.wrapping_add(0x7fff + (bits >> 16 & 1)) }
+    pick(x.is_nan(), 0x7fc0_0000, bits.wrapping_add(0x7fff + (bits >> 16 & 1)))
 }
 
 primitive!(NonZero, f32 => i32, f64 => i32; |x| (x != 0.0).into());
@@ -61,7 +61,7 @@ primitive!(NonZero, C32 => i32, C64 => i32; |x| ((x.re != 0.0) | (x.im != 0.0)).
 macro_rules! truncated {
     ($x:expr, $float:ty, $int:ty) => {{
         let least = <$int>::MIN as $float;
-        let x = if $x.abs() < -least { $x } else { least };
+        let x = pick($x.abs() < -least, $x, least);
         // SAFETY: it is in range. The checks of `as` would keep it from being vectorised.
         unsafe { x.to_int_unchecked::<$int>() }
     }};

@@ -1,171 +1,240 @@
 //! Reductions of a tile into accumulators: down its rows, or across its columns.
-//!
-//! Sums and products of `f32` are kept in `f64`. Sums of `f64` keep their rounding errors from one
-//! tile to the next, and add them at the end.
 
 use std::marker::PhantomData;
 
-use num_complex::{Complex32 as C32, Complex64 as C64};
-use stridebench_kernels::simd::{Isa, prefetch};
+use stridebench_kernels::DType;
+use stridebench_kernels::axes::LINE;
+use stridebench_kernels::simd::{Isa, Set, prefetch};
+use stridebench_kernels::square::{Square, transpose};
 
-use super::arithmetic::{Add, Maximum, Minimum, Mul, widened};
-use super::lanes::{LANES, Lane, Pack, fetch, keep_loop, lanes, load, load_first, store};
-use super::map::{Primitive, declare};
-use crate::step::{Detail, Frame, Kernel, Step};
+use super::lanes::{LANES, keep_loop};
+use super::map::Primitive;
+use super::reductions::Fold;
+#[cfg(target_arch = "x86_64")]
+use super::vectors;
+use crate::Reduction;
+use crate::step::{Detail, Folding, Frame, Kernel, Rough, Step};
 
-pub trait Fold {
-    type In: Lane;
-    type Wide: Lane;
-    type Join: Primitive<In = Self::Wide, Third = (), Out = Self::Wide>;
-    const IDENTITY: Self::Wide;
-    const KEEPS_ERRORS: bool = false;
+/// A line of accumulators with `$value` in each `$lane`, where each of `$line` is an array of them.
+/// Between operations they stay vectors, or the compiler would split them to suit what ends a row.
+macro_rules! line {
+    ($lane:ident, $($line:ident),* => $value:expr) => {{
+        let mut result = std::mem::zeroed::<S::Line>();
+        $(let $line = std::slice::from_raw_parts((&raw const $line).cast::<F::Wide>(), F::WIDTH);)*
+        #[allow(clippy::needless_range_loop, reason = "the value indexes other lines")]
+        for $lane in 0..F::WIDTH {
+            (&raw mut result).cast::<F::Wide>().add($lane).write($value);
+        }
+        result
+    }};
+}
 
-    fn widen(x: Self::In) -> Self::Wide;
+/// Operations on lines of accumulators.
+///
+/// # Safety
+/// Each needs the processor to have `S`, and the memory that it names to be valid.
+struct Lines<S, F>(PhantomData<(S, F)>);
 
-    /// Adds to `errors` what was lost when `total` was computed as `x + y`.
+#[allow(unsafe_op_in_unsafe_fn, reason = "every line is under the type's contract")]
+impl<S: Isa, F: Fold> Lines<S, F> {
     #[inline(always)]
-    fn lost(_x: Self::Wide, _y: Self::Wide, _total: Self::Wide, errors: Self::Wide) -> Self::Wide {
-        errors
+    unsafe fn identity() -> S::Line {
+        line!(_k, => F::IDENTITY)
     }
 
     #[inline(always)]
-    fn corrected(total: Self::Wide, _errors: Self::Wide) -> Self::Wide {
-        total
+    unsafe fn join(x: S::Line, y: S::Line) -> S::Line {
+        // Left to itself, the compiler takes accumulators apart in the middle of a loop.
+        #[cfg(target_arch = "x86_64")]
+        if let Some(line) = vectors::join::<S>(F::JOIN, x, y) {
+            return line;
+        }
+        line!(k, x, y => F::Join::one::<S>(x[k], y[k], ()))
     }
-}
 
-declare!(Sum Prod Max Min);
-
-macro_rules! fold {
-    ($name:ident, $join:ident, $($in:ty => $wide:ty, $widen:expr, $identity:expr $(, {$($more:item)*})?;)*) => {$(
-        impl Fold for $name<$in> {
-            type In = $in;
-            type Wide = $wide;
-            type Join = $join<$wide>;
-            const IDENTITY: $wide = $identity;
-
-            #[inline(always)]
-            fn widen(x: $in) -> $wide {
-                $widen(x)
-            }
-
-            $($($more)*)?
+    /// A line's worth of the value. It prefetches the same of the next tile.
+    #[inline(always)]
+    unsafe fn take(from: *const u8, ahead: Option<isize>) -> S::Line {
+        if let Some(ahead) = ahead {
+            prefetch(from.wrapping_offset(ahead));
         }
-    )*};
-}
-
-/// Knuth's error of a sum.
-#[inline(always)]
-fn error<T: Copy + std::ops::Add<Output = T> + std::ops::Sub<Output = T>>(
-    x: T,
-    y: T,
-    total: T,
-) -> T {
-    let taken = total - x;
-    (x - (total - taken)) + (y - taken)
-}
-
-/// Once a sum is not finite, its error is NaN.
-#[inline(always)]
-fn corrected(total: f64, errors: f64) -> f64 {
-    if errors.is_nan() { total } else { total + errors }
-}
-
-use std::convert::identity as same;
-
-fold! { Sum, Add,
-    f32 => f64, f64::from, 0.0;
-    C32 => C64, widened, C64::ZERO;
-    i32 => i32, same, 0;
-    i64 => i64, same, 0;
-    f64 => f64, same, 0.0, {
-        const KEEPS_ERRORS: bool = true;
-        #[inline(always)]
-        fn lost(x: f64, y: f64, total: f64, errors: f64) -> f64 {
-            errors + error(x, y, total)
+        if size_of::<F::In>() == size_of::<F::Wide>() {
+            return S::load(from);
         }
-        #[inline(always)]
-        fn corrected(total: f64, errors: f64) -> f64 {
-            corrected(total, errors)
+        // The others are `f32`, or pairs of them.
+        #[cfg(target_arch = "x86_64")]
+        if S::SET == Set::Avx512 {
+            use std::arch::x86_64::{_mm256_loadu_ps, _mm512_cvtps_pd};
+            return std::mem::transmute_copy(&_mm512_cvtps_pd(_mm256_loadu_ps(from.cast())));
         }
-    };
-    C64 => C64, same, C64::ZERO, {
-        const KEEPS_ERRORS: bool = true;
-        #[inline(always)]
-        fn lost(x: C64, y: C64, total: C64, errors: C64) -> C64 {
-            errors + error(x, y, total)
-        }
-        #[inline(always)]
-        fn corrected(total: C64, errors: C64) -> C64 {
-            C64::new(corrected(total.re, errors.re), corrected(total.im, errors.im))
-        }
-    };
-}
-fold! { Prod, Mul,
-    f32 => f64, f64::from, 1.0;
-    f64 => f64, same, 1.0;
-    C32 => C64, widened, C64::ONE;
-    C64 => C64, same, C64::ONE;
-    i32 => i32, same, 1;
-    i64 => i64, same, 1;
-}
-fold! { Max, Maximum,
-    f32 => f32, same, f32::NEG_INFINITY;
-    f64 => f64, same, f64::NEG_INFINITY;
-    i32 => i32, same, i32::MIN;
-    i64 => i64, same, i64::MIN;
-}
-fold! { Min, Minimum,
-    f32 => f32, same, f32::INFINITY;
-    f64 => f64, same, f64::INFINITY;
-    i32 => i32, same, i32::MAX;
-    i64 => i64, same, i64::MAX;
-}
+        std::mem::transmute_copy(&from.cast::<[f32; LINE / 8]>().read_unaligned().map(f64::from))
+    }
 
-#[inline(always)]
-fn join<S: Isa, F: Fold>(x: Pack<F::Wide>, y: Pack<F::Wide>) -> Pack<F::Wide> {
-    F::Join::pack::<S>(x, y, [(); LANES])
-}
-
-/// A pack of the value, widened. It prefetches the same pack of the next tile.
-#[inline(always)]
-unsafe fn take<F: Fold>(from: *const u8, ahead: isize) -> Pack<F::Wide> {
-    fetch::<F::In>(from.wrapping_offset(ahead));
-    // SAFETY: the caller passes a whole pack.
-    let pack = unsafe { load::<F::In>(from) };
-    lanes!(k => F::widen(pack[k]))
-}
-
-/// The same with only `count` lanes. The others are zero.
-#[inline(always)]
-unsafe fn take_first<S: Isa, F: Fold>(
-    from: *const u8,
-    count: usize,
-    ahead: isize,
-) -> Pack<F::Wide> {
-    prefetch(from.wrapping_offset(ahead).wrapping_add(count * size_of::<F::In>() - 1));
-    // SAFETY: the caller passes that many lanes.
-    let pack = unsafe { load_first::<S, F::In>(from, count) };
-    lanes!(k => F::widen(pack[k]))
-}
-
-/// The value, how far on the next tile has it, the accumulators and their errors; and whether the
-/// step starts and ends them.
-#[inline(always)]
-unsafe fn parts(step: &Step, frame: &Frame) -> (*const u8, isize, [*mut u8; 2], bool, bool) {
-    let (Detail::Fold { first, last }, value) = (&step.detail, &step.args[0]) else {
-        unreachable!("the step is a fold")
-    };
-    // SAFETY: the kernel's promise.
-    unsafe {
-        let ahead = frame.next.at(value.entry) - frame.tile.at(value.entry);
-        (
-            frame.address(value),
-            ahead,
-            [frame.address(&step.out), frame.address(&step.args[1])],
-            *first,
-            *last,
+    /// The same with only `count` lanes, and the identity in the others.
+    #[inline(always)]
+    unsafe fn take_first(from: *const u8, count: usize, ahead: isize) -> S::Line {
+        let bytes = count * size_of::<F::In>();
+        prefetch(from.wrapping_offset(ahead).wrapping_add(bytes - 1));
+        let part = S::load_part(from, 0..bytes);
+        S::splice(
+            Self::take((&raw const part).cast(), None),
+            Self::identity(),
+            count * size_of::<F::Wide>(),
         )
+    }
+
+    /// Joins a tile's line to the accumulators at an offset.
+    #[inline(always)]
+    unsafe fn accumulate(parts: &Parts, offset: usize, mut part: S::Line) {
+        let (totals, errors) = (parts.totals.add(offset), parts.errors.add(offset));
+        let mut lost = Self::identity();
+        if !parts.first {
+            let old = S::load(totals);
+            let mut new = Self::join(old, part);
+            if F::KEEPS_ERRORS {
+                let before = S::load(errors);
+                lost =
+                    line!(k, old, part, new, before => F::lost(old[k], part[k], new[k], before[k]));
+                if parts.last {
+                    new = line!(k, new, lost => F::corrected(new[k], lost[k]));
+                }
+            }
+            part = new;
+        }
+        S::store(totals, part);
+        if F::KEEPS_ERRORS && !parts.last {
+            S::store(errors, lost);
+        }
+    }
+
+    /// A line whose lanes together have the reduction of a row.
+    #[inline(always)]
+    unsafe fn along(mut from: *const u8, parts: &Parts) -> S::Line {
+        let (mut all, mut rest, &Parts { step, ahead, .. }) =
+            (Self::identity(), parts.columns, parts);
+        #[cfg(target_arch = "x86_64")]
+        if let Some(rough) = parts.rough
+            && size_of::<F::In>() == 4
+            && F::JOIN == (Reduction::Sum, DType::F64)
+            && S::SET == Set::Avx512
+        {
+            return std::mem::transmute_copy(&vectors::rough_sum(
+                from,
+                2 * step,
+                rest,
+                ahead,
+                rough,
+            ));
+        }
+        if rest >= CHAINS * F::WIDTH {
+            let (mut chains, mut done, mut count) = ([all; CHAINS], [all; CHAINS], 0);
+            while rest >= CHAINS * F::WIDTH {
+                keep_loop();
+                Self::carry(count, &mut chains, &mut done);
+                count += 1;
+                for (k, chain) in chains.iter_mut().enumerate() {
+                    *chain = Self::join(*chain, Self::take(from, Self::starts_line(k, ahead)));
+                    from = from.wrapping_offset(step);
+                }
+                rest -= CHAINS * F::WIDTH;
+            }
+            Self::carry(RUN, &mut chains, &mut done);
+            let chains = if F::KEEPS_ERRORS { done } else { chains };
+            all = Self::join(Self::join(chains[0], chains[1]), Self::join(chains[2], chains[3]));
+        }
+        while rest >= F::WIDTH {
+            keep_loop();
+            all = Self::join(all, Self::take(from, Some(ahead)));
+            (from, rest) = (from.wrapping_offset(step), rest - F::WIDTH);
+        }
+        if rest > 0 { Self::join(all, Self::take_first(from, rest, ahead)) } else { all }
+    }
+
+    /// Where accumulators are no wider than the terms, sets their sums aside after each run of them.
+    #[inline(always)]
+    unsafe fn carry<const N: usize>(
+        count: usize,
+        chains: &mut [S::Line; N],
+        done: &mut [S::Line; N],
+    ) {
+        if F::KEEPS_ERRORS && count.is_multiple_of(RUN) && count > 0 {
+            for (chain, done) in chains.iter_mut().zip(done) {
+                (*done, *chain) = (Self::join(*done, *chain), Self::identity());
+            }
+        }
+    }
+
+    /// One prefetch serves a line of memory, which may fill two of accumulators.
+    #[inline(always)]
+    fn starts_line(k: usize, ahead: isize) -> Option<isize> {
+        if k.is_multiple_of(size_of::<F::Wide>() / size_of::<F::In>()) { Some(ahead) } else { None }
+    }
+}
+
+/// Lines of accumulators that are worked on together, to hide the latency of each.
+const CHAINS: usize = 4;
+/// The terms that are added one after another before their sum is set aside, as in PyTorch.
+const RUN: usize = 16;
+
+struct Parts {
+    rows: usize,
+    columns: usize,
+    /// The value's address, pitch and step for a line of accumulators, and how far on the next
+    /// tile has it.
+    from: *const u8,
+    pitch: isize,
+    step: isize,
+    ahead: isize,
+    totals: *mut u8,
+    errors: *mut u8,
+    first: bool,
+    last: bool,
+    rough: Option<Rough>,
+    /// The address of each row and of what to prefetch meanwhile, if they are not a pitch apart.
+    tables: Option<[*mut isize; 2]>,
+}
+
+impl Parts {
+    #[inline(always)]
+    unsafe fn of(step: &Step, frame: &Frame, width: usize) -> Self {
+        let (&Detail::Fold(Folding { first, last, rough, rows: ref lines }), value) =
+            (&step.detail, &step.args[0])
+        else {
+            unreachable!("the step is a fold")
+        };
+        let (mut rows, columns) = frame.extents(step.span);
+        // SAFETY: the kernel's promise.
+        unsafe {
+            if let Some(operand) = lines {
+                rows = operand.locate(frame, false).lines.len();
+            }
+            Self {
+                rough,
+                tables: lines.is_some().then_some([frame.tables[0], frame.tables[1]]),
+                rows,
+                columns,
+                from: frame.address(value),
+                pitch: value.pitch,
+                step: value.step >> (LANES / width).ilog2(),
+                ahead: frame.next.at(value.entry) - frame.tile.at(value.entry),
+                totals: frame.address(&step.out),
+                errors: frame.address(&step.args[1]),
+                first,
+                last,
+            }
+        }
+    }
+
+    /// The address of some bytes into a row, and how far on to prefetch.
+    #[inline(always)]
+    unsafe fn row(&self, row: usize, bytes: isize) -> (*const u8, isize) {
+        match self.tables {
+            // SAFETY: the tables have each row.
+            Some([own, coming]) => unsafe {
+                ((*own.add(row) + bytes) as _, *coming.add(row) - *own.add(row))
+            },
+            None => (self.from.wrapping_offset(row as isize * self.pitch + bytes), self.ahead),
+        }
     }
 }
 
@@ -175,54 +244,48 @@ pub struct Down<F>(PhantomData<F>);
 impl<F: Fold> Kernel for Down<F> {
     #[inline(always)]
     unsafe fn run<S: Isa>(step: &Step, frame: &Frame) {
-        let ((rows, columns), value) = (frame.extents(step.span), step.args[0]);
         // SAFETY: the value has these rows and columns; buffers have room for one pack more.
         unsafe {
-            let (mut top, ahead, [mut totals, mut errors], first, last) = parts(step, frame);
-            for column in (0..columns).step_by(LANES) {
-                let (mut from, mut part) = (top, [F::IDENTITY; LANES]);
-                if column + LANES <= columns {
-                    for _ in 0..rows {
-                        keep_loop();
-                        part = join::<S, F>(part, take::<F>(from, ahead));
-                        from = from.wrapping_offset(value.pitch);
-                    }
-                } else {
-                    for _ in 0..rows {
-                        keep_loop();
-                        // Spare lanes may be in use for other points, when a flat tile is short.
-                        part = join::<S, F>(part, padded::<S, F>(from, columns - column, ahead));
-                        from = from.wrapping_offset(value.pitch);
+            let parts @ Parts { rows, columns, step, .. } = Parts::of(step, frame, F::WIDTH);
+            let (mut top, mut done) = (0, 0);
+            while done + CHAINS * F::WIDTH <= columns {
+                let mut chains = [Lines::<S, F>::identity(); CHAINS];
+                let mut aside = chains;
+                for row in 0..rows {
+                    keep_loop();
+                    Lines::<S, F>::carry(row, &mut chains, &mut aside);
+                    let (from, ahead) = parts.row(row, top);
+                    for (k, chain) in chains.iter_mut().enumerate() {
+                        let line = Lines::<S, F>::take(
+                            from.offset(k as isize * step),
+                            Lines::<S, F>::starts_line(k, ahead),
+                        );
+                        *chain = Lines::<S, F>::join(*chain, line);
                     }
                 }
-                let mut lost = [F::IDENTITY; LANES];
-                if !first {
-                    let old = load::<F::Wide>(totals);
-                    let new = join::<S, F>(old, part);
-                    if F::KEEPS_ERRORS {
-                        let before = load::<F::Wide>(errors);
-                        lost = lanes!(k => F::lost(old[k], part[k], new[k], before[k]));
-                    }
-                    part = if last { lanes!(k => F::corrected(new[k], lost[k])) } else { new };
+                Lines::<S, F>::carry(RUN, &mut chains, &mut aside);
+                for chain in if F::KEEPS_ERRORS { aside } else { chains } {
+                    Lines::<S, F>::accumulate(&parts, done * size_of::<F::Wide>(), chain);
+                    (top, done) = (top + step, done + F::WIDTH);
                 }
-                store(totals, part);
-                // They are also cleared for a narrower type's sum, which starts as this one.
-                if F::KEEPS_ERRORS && !last {
-                    store(errors, lost);
+            }
+            while done < columns {
+                let [mut line, mut aside] = [[Lines::<S, F>::identity()]; 2];
+                for row in 0..rows {
+                    keep_loop();
+                    Lines::<S, F>::carry(row, &mut line, &mut aside);
+                    let (from, ahead) = parts.row(row, top);
+                    let count = (columns - done).min(F::WIDTH);
+                    line[0] =
+                        Lines::<S, F>::join(line[0], Lines::<S, F>::take_first(from, count, ahead));
                 }
-                top = top.wrapping_offset(value.step);
-                (totals, errors) = (totals.add(size_of_val(&part)), errors.add(size_of_val(&part)));
+                Lines::<S, F>::carry(RUN, &mut line, &mut aside);
+                let [line] = if F::KEEPS_ERRORS { aside } else { line };
+                Lines::<S, F>::accumulate(&parts, done * size_of::<F::Wide>(), line);
+                (top, done) = (top + step, done + F::WIDTH);
             }
         }
     }
-}
-
-/// The first `count` lanes, and the identity in the others.
-#[inline(always)]
-unsafe fn padded<S: Isa, F: Fold>(from: *const u8, count: usize, ahead: isize) -> Pack<F::Wide> {
-    // SAFETY: the caller's promise.
-    let pack = unsafe { take_first::<S, F>(from, count, ahead) };
-    lanes!(k => if (k as u32) < count as u32 { pack[k] } else { F::IDENTITY })
 }
 
 /// One accumulator for each row, or with no pitch one for them all.
@@ -231,59 +294,49 @@ pub struct Across<F>(PhantomData<F>);
 impl<F: Fold> Kernel for Across<F> {
     #[inline(always)]
     unsafe fn run<S: Isa>(step: &Step, frame: &Frame) {
-        let ((rows, columns), value, pitch) =
-            (frame.extents(step.span), step.args[0], step.out.pitch);
-        // SAFETY: the value has these rows and columns, and there are these accumulators.
+        // SAFETY: the value has these rows and columns; buffers have room for one pack more.
         unsafe {
-            let (mut start, ahead, [mut total, mut errors], first, last) = parts(step, frame);
-            for row in 0..rows {
-                let mut part = along::<S, F>(start, value.step, columns, ahead);
-                let mut lost = F::IDENTITY;
-                if !first || (pitch == 0 && row > 0) {
-                    let old = *total.cast::<F::Wide>();
-                    let new = F::Join::one::<S>(old, part, ());
-                    lost = F::lost(old, part, new, *errors.cast());
-                    part = if last && row + 1 == rows { F::corrected(new, lost) } else { new };
+            let (parts, identity) = (Parts::of(step, frame, F::WIDTH), Lines::<S, F>::identity());
+            let (results, each) =
+                if step.out.pitch == 0 { (1, parts.rows) } else { (parts.rows, 1) };
+            let (mut from, mut lines) = (parts.from, [identity; LANES]);
+            // A square of the rows' lines is transposed, so that one line ends them all.
+            for first in (0..results).step_by(F::WIDTH) {
+                for line in &mut lines[..(results - first).min(F::WIDTH)] {
+                    let mut all = identity;
+                    for _ in 0..each {
+                        keep_loop();
+                        all = Lines::<S, F>::join(all, Lines::<S, F>::along(from, &parts));
+                        from = from.wrapping_offset(parts.pitch);
+                    }
+                    *line = all;
                 }
-                *total.cast() = part;
-                if F::KEEPS_ERRORS {
-                    *errors.cast() = lost;
+                transpose::<S>(size_of::<F::Wide>(), InPlace(lines.as_mut_ptr().cast()));
+                let mut columns = lines;
+                for level in (0..F::WIDTH.ilog2()).rev() {
+                    for k in 0..1 << level {
+                        columns[k] = Lines::<S, F>::join(columns[k], columns[k + (1 << level)]);
+                    }
                 }
-                start = start.wrapping_offset(value.pitch);
-                (total, errors) = (total.offset(pitch), errors.offset(pitch));
+                Lines::<S, F>::accumulate(&parts, first * size_of::<F::Wide>(), columns[0]);
             }
         }
     }
 }
 
-/// The reduction of one row.
-#[inline(always)]
-unsafe fn along<S: Isa, F: Fold>(
-    mut from: *const u8,
-    step: isize,
-    columns: usize,
-    ahead: isize,
-) -> F::Wide {
-    let [mut even, mut odd] = [[F::IDENTITY; LANES]; 2];
-    // SAFETY: the caller passes a row of that many columns.
-    unsafe {
-        for _ in 0..columns / (2 * LANES) {
-            keep_loop();
-            even = join::<S, F>(even, take::<F>(from, ahead));
-            odd = join::<S, F>(odd, take::<F>(from.offset(step), ahead));
-            from = from.wrapping_offset(2 * step);
-        }
-        if columns & LANES != 0 {
-            even = join::<S, F>(even, take::<F>(from, ahead));
-            from = from.wrapping_offset(step);
-        }
-        if !columns.is_multiple_of(LANES) {
-            odd = join::<S, F>(odd, padded::<S, F>(from, columns % LANES, ahead));
-        }
+/// A square of lines that follow each other. Every row is read before a column is written.
+struct InPlace(*mut u8);
+
+impl<S: Isa> Square<S> for InPlace {
+    #[inline(always)]
+    unsafe fn row(&self, row: usize) -> S::Line {
+        // SAFETY: the square has this line.
+        unsafe { S::load(self.0.add(row * LINE)) }
     }
-    let mut all = join::<S, F>(even, odd);
-    for half in [8, 4, 2, 1] {
-        all = join::<S, F>(all, lanes!(k => all[k ^ half]));
+
+    #[inline(always)]
+    unsafe fn column(&self, column: usize, line: S::Line) {
+        // SAFETY: as above.
+        unsafe { S::store(self.0.add(column * LINE), line) }
     }
-    all[0]
 }

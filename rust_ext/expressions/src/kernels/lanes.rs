@@ -34,6 +34,12 @@ pub fn filled<T: Lane>(pack: Pack<std::mem::MaybeUninit<T>>) -> Pack<T> {
     unsafe { std::mem::transmute_copy(&pack) }
 }
 
+/// `if`, with no branch. The compiler does not vectorise lanes that have one.
+#[inline(always)]
+pub fn pick<T: Lane>(condition: bool, x: T, y: T) -> T {
+    std::hint::select_unpredictable(condition, x, y)
+}
+
 /// Keeps the compiler from vectorising a loop over packs again, which it would do with gathers.
 #[inline(always)]
 pub fn keep_loop() {

@@ -9,7 +9,7 @@ use rten_simd::{SimdUnaryOp, isa};
 use stridebench_kernels::simd::{Isa, Set};
 
 use super::arithmetic::{modulus, narrowed, quotient, widened};
-use super::lanes::{Pack, lanes};
+use super::lanes::{Pack, lanes, pick};
 use super::map::{declare, primitive, unary};
 
 declare!(Exp Sqrt Rsqrt Tanh Sigmoid Silu Log Erf Gelu);
@@ -41,14 +41,29 @@ fn exponential<I: rten_simd::Isa>(isa: I, mut x: Pack<f32>) -> Pack<f32> {
 }
 
 macro_rules! real {
-    ($float:ident, $name:ident, $bits:ty, $signed:ty, $ln2:expr, $tanh:expr, $log:expr) => {
+    ($float:ident, $name:ident, $bits:ty, $signed:ty, $ln2:expr, $tanh:expr, $log:expr, $erf:expr, $tail:expr) => {
         mod $name {
-            use stridebench_kernels::simd::{Isa, Set};
+            use super::{Exp, Isa, Pack, Set, lanes, pick, unary};
 
             /// A few leading bits of ln 2, so that its multiples are exact, and the rest.
             pub const LN_2: [$float; 2] = $ln2;
             /// (tanh x - x) / x^3 in x^2, up to 1.
             pub const TANH: &[$float] = &$tanh;
+
+            /// erf x / x - 1 in x^2, up to 1.
+            pub const ERF: &[$float] = &$erf;
+
+            /// The normal distribution's tail beyond each of `x`, which are not negative.
+            #[inline(always)]
+            pub fn tail<S: Isa>(x: Pack<$float>) -> Pack<$float> {
+                /// The tail over t e^(-x^2 / 2), in t - 1/2. Here t is 4 / (4 + x), from 0.21 on.
+                const TAIL: &[$float] = &$tail;
+                let bell = unary::<S, Exp<$float>>(lanes!(k => -0.5 * x[k] * x[k]));
+                lanes!(k => {
+                    let t = 4.0 / (4.0 + x[k]);
+                    bell[k] * (t * polynomial::<S>(t - 0.5, TAIL))
+                })
+            }
 
             /// Without the instruction, one rounding would cost a call.
             #[inline(always)]
@@ -72,17 +87,17 @@ macro_rules! real {
                 /// (2 atanh s - 2 s) / s^3 in s^2, up to 0.02944.
                 const ATANH: &[$float] = &$log;
                 let is_tiny = x < $float::MIN_POSITIVE;
-                let bits = if is_tiny { x * (1u64 << DIGITS) as $float } else { x }.to_bits();
+                let bits = pick(is_tiny, x * (1u64 << DIGITS) as $float, x).to_bits();
                 let k = bits.wrapping_sub(std::$float::consts::FRAC_1_SQRT_2.to_bits()) as $signed >> DIGITS;
                 let f = $float::from_bits(bits.wrapping_sub((k << DIGITS) as $bits)) - 1.0;
-                let k = k as i32 as $float - if is_tiny { DIGITS as $float } else { 0.0 };
+                let k = k as i32 as $float - pick(is_tiny, DIGITS as $float, 0.0);
                 let (s, half_square) = (f / (2.0 + f), 0.5 * f * f);
                 let series = mul_add::<S>(s * s, polynomial::<S>(s * s, ATANH), half_square);
                 let small = half_square - mul_add::<S>(s, series, k * LN_2[1]);
                 let result = mul_add::<S>(k, LN_2[0], f - small);
-                let result = if x < $float::INFINITY { result } else { x };
-                let result = if x == 0.0 { $float::NEG_INFINITY } else { result };
-                if x < 0.0 { $float::NAN } else { result }
+                let result = pick(x < $float::INFINITY, result, x);
+                let result = pick(x == 0.0, $float::NEG_INFINITY, result);
+                pick(x < 0.0, $float::NAN, result)
             }
         }
 
@@ -97,13 +112,25 @@ macro_rules! real {
             let e = unary::<S, Exp<$float>>(lanes!(k => -x[k]));
             lanes!(k => x[k] / (1.0 + e[k]))
         });
+        primitive!(Erf, $float => $float; pack<S> |x| {
+            let tail = $name::tail::<S>(lanes!(k => std::$float::consts::SQRT_2 * x[k].abs()));
+            lanes!(k => {
+                let series = $name::polynomial::<S>(x[k] * x[k], $name::ERF);
+                let far = (1.0 - 2.0 * tail[k]).copysign(x[k]);
+                pick(x[k].abs() < 1.0, $name::mul_add::<S>(x[k], series, x[k]), far)
+            })
+        });
+        primitive!(Gelu, $float => $float; pack<S> |x| {
+            let tail = $name::tail::<S>(lanes!(k => x[k].abs()));
+            lanes!(k => x[k] * pick(x[k] < 0.0, tail[k], 1.0 - tail[k]))
+        });
         primitive!(Tanh, $float => $float; pack<S> |x| {
             let e = unary::<S, Exp<$float>>(lanes!(k => 2.0 * x[k].abs()));
             lanes!(k => {
                 let (size, square) = (x[k].abs(), x[k] * x[k]);
                 let series = square * $name::polynomial::<S>(square, $name::TANH);
                 let (near, far) = ($name::mul_add::<S>(size, series, size), 1.0 - 2.0 / (e[k] + 1.0));
-                if size < 1.0 { near } else { far }.copysign(x[k])
+                pick(size < 1.0, near, far).copysign(x[k])
             })
         });
     };
@@ -114,7 +141,12 @@ real!(
     f32, single, u32, i32,
     [0.693_145_75, 1.428_606_8e-6],
     [-0.0004206955, 0.0025104594, -0.008218922, 0.021660116, -0.05393479, 0.13333128, -0.3333333],
-    [0.29580045, 0.39988777, 0.66666687]
+    [0.29580045, 0.39988777, 0.66666687],
+    [7.875875e-05, -0.00080168643, 0.005189087, -0.026854211, 0.11283594, -0.37612626, 0.12837917],
+    [
+        0.016101478, 0.01206239, -0.05013364, -0.05633163, 0.060201928, 0.24162462, 0.37304667,
+        0.3871367, 0.30394828, 0.18882129,
+    ]
 );
 #[rustfmt::skip]
 real!(
@@ -130,6 +162,22 @@ real!(
     [
         0.14616576421689886, 0.15331711346668644, 0.18182889433757676, 0.22222211130560723,
         0.28571428626001427, 0.3999999999989945, 0.666666666666667,
+    ],
+    [
+        5.957176147748883e-11, -1.1372848856791657e-09, 1.4659775274047431e-08,
+        -1.6350312701054695e-07, 1.6461000484121368e-06, -1.4925595266831182e-05,
+        0.0001205533111164271, -0.000854832698083379, 0.0052239776248180145,
+        -0.026866170645076792, 0.11283791670954879, -0.3761263890318375,
+        0.1283791670955126,
+    ],
+    [
+        0.00016816121916262265, 0.001540317036430515, -0.005271430977221456,
+        0.00397770149732949, 0.004704209704565499, -0.00823682362505038,
+        -0.0026368932362334247, 0.012118630798031157, 0.0007394843535325222,
+        -0.01799418808130674, -0.000488813514048563, 0.02958017349512002,
+        0.008534045186430023, -0.05218619152504487, -0.05567507803752319,
+        0.06032151174945301, 0.24158629956516214, 0.3730437159191994,
+        0.3871374007422095, 0.30394832098594626, 0.18882128260393788,
     ]
 );
 
@@ -159,43 +207,6 @@ fn exp<S: Isa>(x: f64) -> f64 {
         * f64::from_bits((low.wrapping_add(1023) as u64) << 52)
         * f64::from_bits((high.wrapping_add(1023) as u64) << 52)
 }
-
-primitive!(Erf, f32 => f32; pack<S> |x| {
-    /// erf x / x - 1 in x^2, up to 1.
-    const NEAR: &[f32] =
-        &[7.875875e-05, -0.00080168643, 0.005189087, -0.026854211, 0.11283594, -0.37612626, 0.12837917];
-    /// ln erfc (1 + u), up to 3, where erf has rounded to 1.
-    const FAR: &[f32] = &[
-        1.6371514e-06, -3.296083e-05, 0.00032023957, -0.002054301, 0.010077808, -0.04157574,
-        -0.8431047, -2.6389678, -1.8496056,
-    ];
-    let beyond: Pack<f32> = lanes!(k => x[k].abs().clamp(1.0, 4.0) - 1.0);
-    let rest = unary::<S, Exp<f32>>(lanes!(k => single::polynomial::<S>(beyond[k], FAR)));
-    lanes!(k => {
-        let near = single::mul_add::<S>(x[k], single::polynomial::<S>(x[k] * x[k], NEAR), x[k]);
-        if x[k].abs() < 1.0 { near } else { (1.0 - rest[k]).copysign(x[k]) }
-    })
-});
-
-primitive!(Gelu, f32 => f32; pack<S> |x| {
-    /// The normal distribution's tail beyond x, over t e^(-x^2 / 2), in t - 1/2. Here t is
-    /// 4 / (4 + x), from 0.21 on.
-    const TAIL: &[f32] = &[
-        0.016101478, 0.01206239, -0.05013364, -0.05633163, 0.060201928, 0.24162462, 0.37304667,
-        0.3871367, 0.30394828, 0.18882129,
-    ];
-    let bell = unary::<S, Exp<f32>>(lanes!(k => -0.5 * x[k] * x[k]));
-    lanes!(k => {
-        let t = 4.0 / (4.0 + x[k].abs());
-        let tail = bell[k] * (t * single::polynomial::<S>(t - 0.5, TAIL));
-        x[k] * if x[k] < 0.0 { tail } else { 1.0 - tail }
-    })
-});
-
-primitive!(Erf, f64 => f64; pack<S> |x| each(x, libm::erf));
-primitive!(Gelu, f64 => f64; pack<S> |x| {
-    each(x, |x| 0.5 * x * libm::erfc(-x * std::f64::consts::FRAC_1_SQRT_2))
-});
 
 /// For functions that have no vector form, and are not worth a copy for each lane.
 #[inline(never)]
@@ -230,8 +241,8 @@ fn root(z: C64) -> C64 {
 /// Kahan's hyperbolic tangent, which unlike `num-complex`'s does not cancel near the poles.
 fn tangent(z: C64) -> C64 {
     // From here on the real part has rounded to 1, and squares are still in range.
-    let (sine, tangent) = (z.re.clamp(-300.0, 300.0).sinh(), z.im.tan());
+    let (sine, tangent) = (libm::sinh(z.re.clamp(-300.0, 300.0)), libm::tan(z.im));
     let secant_squared = 1.0 + tangent * tangent;
     let scale = 1.0 + secant_squared * sine * sine;
-    C64::new(secant_squared * sine.hypot(1.0) * sine / scale, tangent / scale)
+    C64::new(secant_squared * libm::hypot(sine, 1.0) * sine / scale, tangent / scale)
 }

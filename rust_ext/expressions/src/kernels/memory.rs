@@ -50,8 +50,11 @@ impl<P: Primitive<Third = ()>, const BACKWARDS: bool> Kernel for Read<P, BACKWAR
         // SAFETY: the lines are those of the operand, and the buffer has room for them.
         unsafe {
             let part = operand(step).locate(frame, true);
-            let (mut start, count, pitch) =
-                (corner(&step.out, frame, &part), part.points.len(), step.out.pitch);
+            let (mut start, count, pitch) = (
+                corner(&step.out, frame, &part),
+                part.points.len(),
+                step.out.pitch * operand(step).run as isize,
+            );
             for number in 0..part.lines.len() {
                 let ((mut from, mut coming), mut to) = (line(frame, number), start);
                 prefetch(coming.wrapping_offset(size * (count as isize - 1)));
@@ -123,7 +126,7 @@ impl<P: Primitive<Third = ()>> Kernel for Write<P> {
                     ahead *= isize::from(rest > 0);
                 }
                 Self::stored::<S>(to, from, value.step, rest, ahead);
-                start = start.wrapping_offset(value.pitch);
+                start = start.wrapping_offset(value.pitch * operand(step).run as isize);
             }
         }
     }
@@ -182,7 +185,7 @@ impl<T: Lane, P: Primitive<In = T, Third = (), Out = T>> Kernel for CombineLines
                     let (old, new) = (load_first::<S, T>(to, rest), load_first::<S, T>(from, rest));
                     store_first::<S, T>(to, P::pack::<S>(old, new, none), rest);
                 }
-                start = start.wrapping_offset(value.pitch);
+                start = start.wrapping_offset(value.pitch * operand(step).run as isize);
             }
         }
     }

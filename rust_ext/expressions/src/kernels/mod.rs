@@ -1,18 +1,23 @@
 //! Every kernel, by what it does and the types that it takes.
 
 mod arithmetic;
+#[cfg(target_arch = "x86_64")]
+mod block;
 mod casts;
 mod fold;
 mod lanes;
 mod map;
 mod maths;
 mod memory;
+mod reductions;
+#[cfg(target_arch = "x86_64")]
+mod vectors;
 
 use half::{bf16, f16};
 use num_complex::{Complex32 as C32, Complex64 as C64};
 use stridebench_kernels::{DType, Level};
 
-use crate::step::{Entry, entry};
+use crate::step::{Entry, entry, scalar};
 use crate::{Op, Reduction};
 use casts::{Same, Widen};
 pub use lanes::LANES;
@@ -145,6 +150,15 @@ pub fn spread(size: usize, level: Level) -> Entry {
     sized!(size, T => entry::<map::Spread<T>>(level))
 }
 
+/// The kernel of chains, where there is one.
+pub fn blocks(level: Level) -> Option<Entry> {
+    #[cfg(target_arch = "x86_64")]
+    if level.name() == "avx512" {
+        return Some(entry::<block::Blocks>(level));
+    }
+    None
+}
+
 pub fn leaf(level: Level) -> Entry {
     entry::<map::Leaf>(level)
 }
@@ -160,12 +174,12 @@ pub fn write(dtype: DType, level: Level) -> Entry {
     converting!(dtype, storing, P => entry::<Write<P>>(level))
 }
 
-pub fn gather(size: usize, level: Level) -> Entry {
-    sized!(size, any, T => entry::<Points<memory::Gather<T>>>(level))
+pub fn gather(size: usize) -> Entry {
+    sized!(size, any, T => scalar::<Points<memory::Gather<T>>>())
 }
 
-pub fn scatter(size: usize, level: Level) -> Entry {
-    sized!(size, any, T => entry::<Points<memory::Scatter<T>>>(level))
+pub fn scatter(size: usize) -> Entry {
+    sized!(size, any, T => scalar::<Points<memory::Scatter<T>>>())
 }
 
 pub fn combine(op: Op, dtype: DType, in_lines: bool, level: Level) -> Entry {
@@ -174,7 +188,7 @@ pub fn combine(op: Op, dtype: DType, in_lines: bool, level: Level) -> Entry {
         ($($name:ident $family:tt),*) => {
             match (op, in_lines) {
                 $((Op::$name, true) => typed!(dtype, $family, T => entry::<CombineLines<$name<T>>>(level)),
-                (Op::$name, false) => typed!(dtype, $family, T => entry::<Points<Combine<$name<T>>>>(level)),)*
+                (Op::$name, false) => typed!(dtype, $family, T => scalar::<Points<Combine<$name<T>>>>()),)*
                 other => unreachable!("{other:?} does not combine"),
             }
         };
@@ -183,7 +197,8 @@ pub fn combine(op: Op, dtype: DType, in_lines: bool, level: Level) -> Entry {
 }
 
 pub fn fold(reduction: Reduction, dtype: DType, across: bool, level: Level) -> Entry {
-    use fold::*;
+    use fold::{Across, Down};
+    use reductions::{Max, Min, Prod, Sum};
     macro_rules! table {
         ($($name:ident $family:tt),*) => {
             match (reduction, across) {
