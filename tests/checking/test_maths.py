@@ -105,6 +105,10 @@ SHORTCUTS = {
         "op: mean, input: [9, 900], dim: 1",
         lambda x, dim, keepdim: x.sum(1) / 899,
     ),
+    "amax that starts from the lowest number": (
+        "op: amax, input: [33, 50], dim: 1",
+        lambda x, dim, keepdim: x.amax(dim).clamp(min=torch.finfo(x.dtype).min),
+    ),
     "amax without its last term": (
         "op: amax, input: [200000]",
         lambda x, dim, keepdim: x[:-1].amax(),

@@ -153,7 +153,8 @@ class Contents:
         octaves = self._most_updates**-0.5 if reduce == "prod" else 7 if filling == "large" else 2
         block = values.wide(dtype, count, rng, octaves)
         if filling == "special":
-            return self._with_specials(block, dtype)
+            block = self._with_specials(block, dtype)
+            return self._with_masked_row(block) if reduce in ("amax", "amin") else block
         is_sum = self._family != "write" and reduce in ("sum", "mean") and self._is_term(name)
         if is_sum and is_inexact(dtype) and dtype not in HALVES:
             return values.thinned(block, FEW_TERMS / min(self._most_updates, count), rng)
@@ -172,6 +173,28 @@ class Contents:
             nans = np.flatnonzero(np.isnan(block))[1:]
             block[nans] = rng.choice(values.ODD_NANS, len(nans))
         return block
+
+    def _with_masked_row(self, block: Array) -> Array:
+        """One row is all -inf (inf for `amin`), which shows a fold that starts from a number."""
+        if self._family != "reduction":
+            return block
+        rows, operand = self.reference(), self.stored["input"].operand
+        assert isinstance(rows, ReductionReference)
+        shape, strides, dtype = operand.layout.shape, operand.layout.strides, operand.layout.dtype
+        kept = [axis for axis in range(len(shape)) if axis not in rows.axes]
+        several = operand.layout.numel and any(shape[axis] > 1 and strides[axis] for axis in kept)
+        if not (several and rows.axes and is_inexact(dtype)):
+            return block
+        whole = Stored(np.resize(block, operand.elements), operand)
+        masked = narrow(np.array([-np.inf if self._case.op == "amax" else np.inf]), dtype)[0]
+        for place in np.ndindex(*(n if axis in kept else 1 for axis, n in enumerate(shape))):
+            row = whole.view[
+                tuple(at if axis in kept else slice(None) for axis, at in enumerate(place))
+            ]
+            if np.isfinite(widen(row, dtype)).all():  # another may hold the only NaN
+                row[...] = masked
+                break
+        return whole.storage
 
     def _is_term(self, name: str) -> bool:
         return name == ("source" if self._family == "write" else "input")
