@@ -1,6 +1,7 @@
 """Groups of calls as a config's cases, with the files that those name."""
 
 import io
+import keyword
 import re
 from collections.abc import Callable, Container
 from itertools import count
@@ -18,6 +19,8 @@ products took 18 ms and the next, of nearly its size, 0.5."""
 
 LONGEST_MAKER = 60
 REGIONS_HEAD = '"""Captured calls that are not one of stridebench\'s ops."""\n\nimport torch\n'
+_RESERVED = ("float", "complex", *keyword.kwlist)
+"""No region's name: their bodies call the first two, and `__and__` would become `and`."""
 
 
 def word(text: str) -> str:
@@ -56,7 +59,7 @@ class Cases:
             if spelling.op != "copy":
                 arguments.pop("out", None)
         if spelling.body:
-            function = _unused(operator, [*self._functions.values(), "float", "complex"])
+            function = _unused(operator, [*self._functions.values(), *_RESERVED])
             function = self._functions.setdefault((spelling.parameters, spelling.body), function)
             case["fn"] = f"{self._regions}:{function}"
 

@@ -18,6 +18,9 @@ MOST_VARIANTS, SIZE_RATIO = 6, 1.5
 """A vision model repeats a call at four or five scales, twice or more apart. More variants
 come from a size that follows the data, as an expert's tokens or a growing cache do."""
 
+_CHOICES = ("dim", "reduce", "mode", "accumulate", "include_self")
+"""Arguments that choose what an op does, so that calls which differ in one are never merged."""
+
 TAIL = f"the tail, cut at {SHARE:.0%} of the time and of the bytes"
 
 
@@ -63,8 +66,8 @@ def _kind(group: Group) -> Hashable:
         (layout.dtype, *sorted(range(len(layout.shape)), key=lambda axis: -layout.strides[axis]))
         for layout in (view.layout for view in group.outcome.views)
     ]
-    dim = repr(group.outcome.arguments.get("dim"))
-    return group.makers.most_common(1)[0][0], group.operator, dim, *forms
+    choices = repr([group.outcome.arguments.get(key) for key in _CHOICES])
+    return group.makers.most_common(1)[0][0], group.operator, group.outcome.op, choices, *forms
 
 
 def _by_size(kin: list[Group]) -> list[Group]:

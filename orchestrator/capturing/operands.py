@@ -29,6 +29,8 @@ def operand(view: View, dtype: str, file: str | None = None) -> Any:
         keys["dtype"] = layout.dtype
     if view.high:
         keys["high"] = view.high
+    if view.range:
+        keys["range"] = list(view.range)
     return stored if keys.keys() == {"shape"} else keys
 
 

@@ -65,8 +65,8 @@ class Destination:
             _create(self._path.parent, cases.files() | {self._path.name: text.encode()})
         except OSError as error:
             raise CaptureError(
-                f"cannot write {error.filename or self._shown}: {error.strerror}. Free some space"
-                " or choose another output."
+                f"cannot write {error.filename or self._shown}: {error.strerror}. Choose another"
+                " output."
             ) from error
         command = shlex.join(["orchestrate", str(self._shown)])
         return [*lines, f"Wrote {self._shown}. Run it: {command}"]

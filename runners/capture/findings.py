@@ -32,6 +32,8 @@ class View:
     """For a region's index that is to be drawn, the number of positions that it chooses from."""
     values: Any = field(default=None, repr=False)
     """A real index as a NumPy array, with each expanded axis cut to one element."""
+    range: tuple[float, float] | None = None
+    """For data that its operator takes only within bounds."""
 
 
 @dataclass(frozen=True)

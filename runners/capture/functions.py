@@ -2,6 +2,7 @@
 
 import keyword
 from collections.abc import Callable
+from dataclasses import replace
 from math import isfinite
 from typing import Any
 
@@ -29,6 +30,8 @@ _INDICES = {"target"} | {
 }
 _PLACEMENT = ("device", "layout", "pin_memory", "non_blocking")
 """The run decides these."""
+_PROBABILITIES = ("binary_cross_entropy", "binary_cross_entropy_backward")
+"""PyTorch refuses these an input or a target outside 0 to 1, and divides by zero at both ends."""
 
 
 def as_region(operator: Operator) -> Spelling:
@@ -36,7 +39,8 @@ def as_region(operator: Operator) -> Spelling:
     found: dict[Any, tuple[str, View]] = {}
 
     def parameter(name: str, position: int | None, tensor: Tensor) -> str:
-        key = (storage_of(tensor), tensor.storage_offset(), tensor.shape, tensor.stride())
+        place = storage_of(tensor), tensor.storage_offset()
+        key = (place, tensor.shape, tensor.stride(), tensor.dtype)
         if key not in found:
             called = "input" if name == "self" else name + "_" * keyword.iskeyword(name)
             called += "" if position is None else str(position)
@@ -94,12 +98,14 @@ def _source(
 
 
 def _operand(operator: Operator, name: str, position: int, tensor: Tensor) -> View:
+    if operator.name in _PROBABILITIES and name in ("self", "target"):
+        return replace(view_of(tensor), range=(0.01, 0.99))
     if tensor.is_floating_point() or tensor.is_complex() or is_mask(tensor):
         return view_of(tensor, name == "indices")
     if name in _INDICES:
         return view_of(tensor, True, _extent(operator, name, position) if tensor.is_meta else None)
     # Random integers would do harm where they stand for sizes or places.
-    is_data = name in ("self", "tensors") and not operator.name.startswith("_")
+    is_data = name in ("self", "other", "tensors") and not operator.name.startswith("_")
     if is_data or torch.Tag.pointwise in operator.overload.tags:
         return view_of(tensor)
     raise LeftOut("their work depends on values, which are not saved")

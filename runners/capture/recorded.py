@@ -115,7 +115,9 @@ def _bound(overload: OpOverload, values: list[Any], named: dict[str, Any]) -> di
         if value is Missing.ARGUMENT or value is None or any(k in kind for k in _IGNORED):
             if argument.has_default_value():
                 continue
-            if not kind.startswith("Optional"):
+            # No trace has text, and without its rounding mode a `div` is another operator.
+            lost = value is Missing.ARGUMENT and kind == "Optional[str]"
+            if lost or not kind.startswith("Optional"):
                 return None
             value = None
         elif type(value) is int and ("ScalarType" in kind or "MemoryFormat" in kind):

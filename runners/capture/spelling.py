@@ -91,6 +91,9 @@ def _as_op(operator: Operator, result: Any) -> Spelling | None:
     def scalar(_: Any, like: Tensor) -> Tensor:
         return torch.empty((), dtype=like.dtype, device="meta")
 
+    if (given := operator.arguments).get("include_last_offset"):  # which starts no bag
+        starts = {"offsets": given["offsets"][:-1], "include_last_offset": False}
+        operator = operator._replace(arguments=given | starts)
     if _FILL.fullmatch(operator.name) and isinstance(result, Tensor):
         # As a region its result would be a constant, which no check can tell from doing nothing.
         call: Call | None = Call(OPS["copy"], {"input": scalar(0, result), "out": result})

@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import runpy
 from pathlib import Path
 
 import pytest
@@ -130,3 +131,18 @@ def test_a_trace_without_shapes_says_how_to_record_them(orchestrate):
     profiled("trace.json")
     status, said = orchestrate("capture", "trace.json")
     assert status == 2 and "record_shapes=True" in said
+
+
+def test_an_operator_that_is_named_like_a_keyword_gives_a_function(orchestrate):
+    Path("ops.txt").write_text("Operator: aten.__and__.Tensor\ncnt: 1, ((T([4], b8), True), {})")
+    assert orchestrate("capture", "ops.txt")[0] == 0
+    assert runpy.run_path("model_regions.py")["and_2"](torch.tensor(True))
+
+
+def test_a_traced_division_that_rounds_is_not_taken_for_a_true_one(orchestrate, cases):
+    x = torch.arange(6)
+    with torch.profiler.profile(record_shapes=True) as profile:
+        x / 3, torch.div(x, 3, rounding_mode="floor")
+    profile.export_chrome_trace("trace.json")
+    assert "not recorded (div)" in orchestrate("capture", "trace.json")[1]
+    assert cases()["div"]["calls"] == 1

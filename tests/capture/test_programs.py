@@ -247,3 +247,27 @@ def test_a_script_that_stops_early(orchestrate, ending, status, says):
     ended, said = orchestrate("capture", "train.py")
     assert ended == status and says in said and "runpy" not in said
     assert Path("model.yaml").exists() == (status == 0)
+
+
+def test_calls_that_restrict_or_reinterpret_their_operands_are_cases_that_run(captured):
+    x, whole = torch.rand(6, 8), torch.arange(1, 7)
+    leaf, target, offsets = x.clone().requires_grad_(), x.clone(), torch.tensor([0, 2, 3])
+
+    def program():
+        F.binary_cross_entropy(leaf, target).backward()
+        F.embedding_bag(whole[:3], x, offsets, include_last_offset=True)
+        return x.view(torch.int32) * x, whole // whole[:1]
+
+    found = {name.rpartition(".")[2]: case for name, case in captured(program).items()}
+    assert found["mul"]["args"] == [[6, 8], {"shape": [6, 8], "dtype": "f32"}]
+    assert found["mul"]["dtypes"] == ["i32"]
+    bag = next(case for case in found.values() if case["op"] == "embedding_bag")
+    assert np.load(bag["offsets"]["file"]).tolist() == [0, 2] and "floor_divide" in found
+    results = orchestrator.check("model.yaml", backends="torch", threads=1).results
+    assert results.filter(results["status"] != "ok").select("benchmark", "detail").rows() == []
+
+
+def test_calls_of_about_one_size_are_not_merged_across_reductions():
+    groups = [group(rows, 1) for rows in range(1200, 1290, 10)]
+    groups[0].outcome.arguments["reduce"] = "amax"
+    assert [each.calls for each in choose(groups)[0]] == [8, 1]
