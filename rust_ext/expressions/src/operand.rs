@@ -233,6 +233,11 @@ impl Job for Locate<'_> {
             let (mut known, mut ahead) = (0, operand.ahead(frame));
             if operand.fetches && !operand.indices[0].is_empty() {
                 let next = operand.part(&frame.next);
+                // Its indices are needed now, so those of the tile after it are asked for.
+                for (index, Placing { entry, .. }) in &operand.indices[0] {
+                    let after = 2 * frame.next.at(*entry) - frame.tile.at(*entry);
+                    prefetch_range(after as *const u8, next.lines.len() * index.size());
+                }
                 // A bad index is reported when its own tile comes.
                 if operand.lines(&frame.next, &next, coming).is_ok() {
                     (known, ahead) = (next.lines.len(), 0);

@@ -70,7 +70,8 @@ impl Compiler<'_> {
         let is_whole = varies & FORM == FORM
             && access.lookups.is_empty()
             && own.points.step() == Some(size as isize);
-        let jumps = !access.lookups.is_empty() || own.points.step() != Some(size as isize);
+        // The hardware loses track of a stream among the misses of an index.
+        let jumps = pass.lookups().next().is_some() || own.points.step() != Some(size as isize);
         Box::new(Operand {
             size,
             dense: is_whole && own.lines.step() == Some((self.columns * size) as isize),

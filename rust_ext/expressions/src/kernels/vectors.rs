@@ -98,7 +98,10 @@ pub unsafe fn rough_sum(
             // Their order does not matter, so even and odd ones widen without a shuffle.
             for k in 0..2 {
                 let at = from.wrapping_offset(2 * k as isize * step).cast();
-                let both = _mm512_maskz_loadu_epi16((mask >> (2 * k * LANES)) as u32, at);
+                let both = match lanes == 4 * LANES {
+                    true => _mm512_loadu_epi16(at),
+                    false => _mm512_maskz_loadu_epi16((mask >> (2 * k * LANES)) as u32, at),
+                };
                 packs[2 * k] = cast(&_mm512_slli_epi32::<16>(both));
                 packs[2 * k + 1] = cast(&_mm512_and_si512(both, _mm512_set1_epi32(!0xffff)));
             }
