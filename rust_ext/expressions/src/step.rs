@@ -77,6 +77,9 @@ pub struct Folding {
     pub rough: Option<Rough>,
     /// Where the rows are, if not in the step's view.
     pub rows: Option<Box<Operand>>,
+    /// The cursor's entry for a factor that was shuffled into the rows. The memory would be idle
+    /// during the fold, so that prefetches a row's worth of it, two tiles ahead.
+    pub shuffled: Option<usize>,
 }
 
 pub struct Step {

@@ -6,7 +6,7 @@ use stridebench_kernels::axes::LINE;
 use super::{Compiler, FORM, Place, Stage, Value};
 use crate::kernels::{self, LANES};
 use crate::nest::{COLUMN, GROUP, ROW, SWEEP};
-use crate::step::{Detail, Folding, PARTIALS, Rough, Span, Step, View};
+use crate::step::{Detail, Folding, PARTIALS, Rough, STRIDED, Span, Step, View};
 use crate::{Op, Reduction, held};
 
 /// Folding a row of fewer points costs about as much as reading it.
@@ -77,7 +77,7 @@ impl Compiler<'_> {
             span,
             out,
             args: [from, errors, View::default()],
-            detail: Detail::Fold(Folding { first, last, rough: None, rows: None }),
+            detail: Detail::Fold(Folding { first, last, rough: None, rows: None, shuffled: None }),
         };
         // With no rows, a step only starts or ends its accumulators.
         let bound = |sums, length, first: bool| {
@@ -85,10 +85,21 @@ impl Compiler<'_> {
         };
         let is_flat = self.is_flat(&from) && self.columns == self.nest.whole[1];
         let span = if reduced == FORM && is_flat { Span::Flat } else { Span::Grid };
+        let shuffled = match source.op {
+            Op::Load(factor)
+                if self.is_far()
+                    && self.nest.columns.strides[factor + 1]
+                        == (self.rows * source.dtype.size()) as isize
+                    && self.rows > 1 =>
+            {
+                Some(STRIDED + factor + 1)
+            }
+            _ => None,
+        };
         let mut sweeping = |is_whole| {
             let (first, last, rows) = (is_whole, is_whole, rows.take());
             let rough = is_rough.then_some(Rough { squares, is_bf16: false, fetches: true });
-            let detail = Detail::Fold(Folding { first, last, rough, rows });
+            let detail = Detail::Fold(Folding { first, last, rough, rows, shuffled });
             Step { detail, ..step(dtype, across, span, from, sums, first, last) }
         };
         self.charge(self.full | GROUP | SWEEP, super::STEP_COST);

@@ -185,6 +185,8 @@ struct Parts {
     pitch: isize,
     step: isize,
     ahead: isize,
+    /// The same for the first row.
+    first_ahead: isize,
     totals: *mut u8,
     errors: *mut u8,
     first: bool,
@@ -197,7 +199,7 @@ struct Parts {
 impl Parts {
     #[inline(always)]
     unsafe fn of(step: &Step, frame: &Frame, width: usize) -> Self {
-        let (&Detail::Fold(Folding { first, last, rough, rows: ref lines }), value) =
+        let (&Detail::Fold(Folding { first, last, rough, rows: ref lines, shuffled }), value) =
             (&step.detail, &step.args[0])
         else {
             unreachable!("the step is a fold")
@@ -208,15 +210,19 @@ impl Parts {
             if let Some(operand) = lines {
                 rows = operand.locate(frame, false).lines.len();
             }
+            let (from, ahead) =
+                (frame.address(value), frame.next.at(value.entry) - frame.tile.at(value.entry));
+            let further = |entry| 2 * frame.next.at(entry) - frame.tile.at(entry) - from as isize;
             Self {
+                first_ahead: shuffled.map_or(ahead, further),
                 rough,
                 tables: lines.is_some().then_some([frame.tables[0], frame.tables[1]]),
                 rows,
                 columns,
-                from: frame.address(value),
+                from,
                 pitch: value.pitch,
                 step: value.step >> (LANES / width).ilog2(),
-                ahead: frame.next.at(value.entry) - frame.tile.at(value.entry),
+                ahead,
                 totals: frame.address(&step.out),
                 errors: frame.address(&step.args[1]),
                 first,
@@ -233,7 +239,10 @@ impl Parts {
             Some([own, coming]) => unsafe {
                 ((*own.add(row) + bytes) as _, *coming.add(row) - *own.add(row))
             },
-            None => (self.from.wrapping_offset(row as isize * self.pitch + bytes), self.ahead),
+            None => (
+                self.from.wrapping_offset(row as isize * self.pitch + bytes),
+                if row == 0 { self.first_ahead } else { self.ahead },
+            ),
         }
     }
 }
