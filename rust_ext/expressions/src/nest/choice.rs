@@ -199,8 +199,12 @@ impl Chooser<'_> {
         } else {
             count.min(DEPTH)
         };
-        let budget =
-            if returns { self.budget.max(count * LANES).min(longest) } else { self.budget };
+        let budget = if returns {
+            self.budget.max(count * LANES).min(longest)
+        } else {
+            // Rows at indices are prefetched only a tile ahead, so short tiles would wait for them.
+            self.budget << u8::from(self.pass.lookups().next().is_some())
+        };
         let columns = self.rest[0].remove(long.unwrap_or(0));
         let mut choice = Self::choice(columns, (budget / depth).max(LANES), ROW);
         let wanted = depth.max(budget / choice.blocks[1]);
