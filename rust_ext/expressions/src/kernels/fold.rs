@@ -107,6 +107,31 @@ impl<S: Isa, F: Fold> Lines<S, F> {
         }
     }
 
+    /// Reduces the columns from `done` on, which start `top` bytes into a row, `N` lines at a time.
+    #[inline(always)]
+    unsafe fn down<const N: usize>(parts: &Parts, top: &mut isize, done: &mut usize) {
+        while *done + N * F::WIDTH <= parts.columns {
+            let [mut chains, mut aside] = [[Self::identity(); N]; 2];
+            for row in 0..parts.rows {
+                keep_loop();
+                Self::carry(row, &mut chains, &mut aside);
+                let (from, ahead) = parts.row(row, *top);
+                for (k, chain) in chains.iter_mut().enumerate() {
+                    let line = Self::take(
+                        from.offset(k as isize * parts.step),
+                        Self::starts_line(k, ahead),
+                    );
+                    *chain = Self::join(*chain, line);
+                }
+            }
+            Self::carry(RUN, &mut chains, &mut aside);
+            for chain in if F::KEEPS_ERRORS { aside } else { chains } {
+                Self::accumulate(parts, *done * size_of::<F::Wide>(), chain);
+                (*top, *done) = (*top + parts.step, *done + F::WIDTH);
+            }
+        }
+    }
+
     /// A line whose lanes together have the reduction of a row.
     #[inline(always)]
     unsafe fn along(mut from: *const u8, parts: &Parts) -> S::Line {
@@ -257,27 +282,12 @@ impl<F: Fold> Kernel for Down<F> {
         unsafe {
             let parts @ Parts { rows, columns, step, .. } = Parts::of(step, frame, F::WIDTH);
             let (mut top, mut done) = (0, 0);
-            while done + CHAINS * F::WIDTH <= columns {
-                let mut chains = [Lines::<S, F>::identity(); CHAINS];
-                let mut aside = chains;
-                for row in 0..rows {
-                    keep_loop();
-                    Lines::<S, F>::carry(row, &mut chains, &mut aside);
-                    let (from, ahead) = parts.row(row, top);
-                    for (k, chain) in chains.iter_mut().enumerate() {
-                        let line = Lines::<S, F>::take(
-                            from.offset(k as isize * step),
-                            Lines::<S, F>::starts_line(k, ahead),
-                        );
-                        *chain = Lines::<S, F>::join(*chain, line);
-                    }
-                }
-                Lines::<S, F>::carry(RUN, &mut chains, &mut aside);
-                for chain in if F::KEEPS_ERRORS { aside } else { chains } {
-                    Lines::<S, F>::accumulate(&parts, done * size_of::<F::Wide>(), chain);
-                    (top, done) = (top + step, done + F::WIDTH);
-                }
+            // Rows at indices are best read whole and in order, as they were prefetched.
+            if parts.tables.is_some() && S::SET == Set::Avx512 && size_of::<F::In>() == 4 {
+                Lines::<S, F>::down::<16>(&parts, &mut top, &mut done);
+                Lines::<S, F>::down::<8>(&parts, &mut top, &mut done);
             }
+            Lines::<S, F>::down::<CHAINS>(&parts, &mut top, &mut done);
             while done < columns {
                 let [mut line, mut aside] = [[Lines::<S, F>::identity()]; 2];
                 for row in 0..rows {
