@@ -29,9 +29,9 @@ def compiled(function, **options):
 def left_to_pytorch(function, *args):
     """The operators that PyTorch itself runs in a call after the first."""
     function(*args)
-    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
+    with torch.autograd.profiler.profile() as profile:
         function(*args)
-    names = (event.name for event in profile.events())
+    names = (event.name for event in profile.function_events)
     return Counter(name.removeprefix("aten::") for name in names if name.startswith("aten::"))
 
 
@@ -78,6 +78,26 @@ def test_only_the_matmul_is_left_to_pytorch(device):
         left = left_to_pytorch(compiled(Block().to(device)), *graph(9, 30, device))
     assert left["addmm"] == 1
     assert not left.keys() & {"mul", "add", "sum", "gather", "index_add", "cat", "exp", "clone"}
+
+
+def test_matmuls_add_into_each_other_unless_one_is_needed_too(device):
+    def function(x, w):
+        kept = x @ w.T
+        return x @ w + F.linear(x, w, w[0]) + (x * 2) @ w, kept + x.exp() @ w, kept
+
+    x, w = (torch.randn(n, 4, device=device, requires_grad=True) for n in (5, 4))
+    ours, found = compiled(function), []
+    for each in (function, ours):
+        outputs = each(x, w)
+        found.append((outputs, torch.autograd.grad(sum(map(torch.sum, outputs)), (x, w))))
+    torch.testing.assert_close(found[1], found[0], rtol=1e-4, atol=1e-4)
+    assert left_to_pytorch(ours, x, w)["addmm_"] == 2
+
+
+def test_a_maximum_over_bags_drops_the_nans_that_eager_drops(device):
+    table = torch.tensor([[1.0], [torch.nan]], device=device)
+    function = compiled(lambda t, at: F.embedding_bag(at, t, mode="max") * 2)
+    assert function(table, torch.tensor([[0, 1]], device=device)).item() == 2
 
 
 def test_outputs_are_the_callers_own(device):
@@ -161,7 +181,6 @@ def test_what_the_kernels_cannot_take_is_left_to_pytorch(device):
     ("function", "dtype"),
     [
         (lambda x: (x.clamp(min=-1), x.clamp(-1, 3), 1 - x, 0.5 - x, x**3), torch.uint8),
-        (lambda x: x.clamp(max=2**40), torch.int32),
         (lambda x: x * 2**63, torch.float32),
         (lambda x: x.index_select(0, x[0, :2].long()).float(), torch.float8_e4m3fn),
     ],

@@ -11,7 +11,7 @@ from torch._dynamo.backends.debugging import boxed_nop
 from torch._functorch.partitioners import min_cut_rematerialization_partition
 
 from runners.kernels.compiler.grouping import KernelsFor, regrouped
-from runners.kernels.compiler.in_place import update_inputs_in_place
+from runners.kernels.compiler.in_place import accumulate_products, update_inputs_in_place
 from runners.kernels.regions.decompositions import decompositions, where_possible
 
 
@@ -21,6 +21,7 @@ def compiled(
     """What Dynamo calls in the place of `module`, forwards and backwards."""
 
     def lowered(graph: fx.GraphModule, inputs: list[Any], inference: bool = False) -> Any:
+        accumulate_products(graph.graph)
         if inference:
             update_inputs_in_place(graph.graph)
         return boxed_nop(regrouped(graph, kernels), inputs)

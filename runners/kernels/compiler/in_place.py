@@ -1,7 +1,4 @@
-"""Undoes a cost of functionalization: an update to a part of an input copies all of it, twice.
-
-`cache[:, at] = new` reaches us as `cache.copy_(cache.index_put(...))`.
-"""
+"""Rewrites of a functional graph that write into memory which exists already."""
 
 from typing import Any
 
@@ -21,7 +18,24 @@ _VIEWS = {
 _WRITES = {"copy", *(op.name for op in OPS.values() if op.family == "write" and not op.in_place)}
 
 
+def accumulate_products(graph: fx.Graph) -> None:
+    """In a sum of two matmuls, one adds into the other's result, which saves a pass over both."""
+    products = (aten.mm.default, aten.addmm.default, aten.addmm_.default)
+    for total in graph.find_nodes(op="call_function", target=aten.add.Tensor):
+        terms = [n for n in total.all_input_nodes if n.target in products and len(n.users) == 1]
+        terms.sort(key=lambda node: node.target is aten.mm.default)
+        if len(terms) < 2 or total.kwargs or terms[1].target is not aten.mm.default:
+            continue
+        if all(_placement(term) == _placement(total) for term in terms):
+            with graph.inserting_before(total):
+                both = _call(graph, aten.addmm_.default, (terms[0], *terms[1].args), {})
+            total.replace_all_uses_with(both)
+            graph.erase_node(total)
+            graph.erase_node(terms[1])
+
+
 def update_inputs_in_place(graph: fx.Graph) -> None:
+    """`cache[:, at] = new` reaches us as `cache.copy_(cache.index_put(...))`: two whole copies."""
     for write_back in graph.find_nodes(op="call_function", target=aten.copy_.default):
         target, value, updates = write_back.args[0], write_back.args[1], []
         while value.target in _VIEWS or _is_write(value):
@@ -76,7 +90,7 @@ def _is_same(a: fx.Node, b: fx.Node) -> bool:
 
 def _placement(node: fx.Node) -> list[Any]:
     value = node.meta["val"]
-    return [*map(formula, (value.storage_offset(), *value.shape, *value.stride()))]
+    return [value.dtype, *map(formula, (value.storage_offset(), *value.shape, *value.stride()))]
 
 
 def _call(graph: fx.Graph, target: Any, args: Any, kwargs: Any) -> fx.Node:

@@ -15,6 +15,8 @@ from runners.ops.program import Program
 from runners.ops.steps import MOVES
 
 _FILLS = {"zero": 0, "zeros": 0, "ones": 1, "full": None, "fill": None, "scalar_tensor": None}
+_MAX = 2
+"""The mode in which PyTorch's bags drop a NaN that is not their first entry, as ours do not."""
 
 
 def work_of(operator: Operator, result: Any, scalar: Scalar) -> Call | None:
@@ -23,6 +25,8 @@ def work_of(operator: Operator, result: Any, scalar: Scalar) -> Call | None:
     if not operator.is_dense or _takes_another_default_dtype(read, result):
         return None
     if name.startswith("clamp_") and _would_wrap(given.get("min", given.get("max")), result):
+        return None
+    if name.startswith("_embedding_bag") and given.get("mode") == _MAX:
         return None
     if name == "cat":
         return Call(MOVES[name], {"inputs": read, "dim": given.get("dim", 0), "out": result})
