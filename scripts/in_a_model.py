@@ -7,6 +7,7 @@ transformers and timm; the weights are random.
 
 import argparse
 from collections.abc import Callable
+from itertools import count, takewhile
 from statistics import geometric_mean, median
 from time import perf_counter
 from typing import Any
@@ -16,7 +17,7 @@ from torch import Tensor, nn
 
 from runners.worker.linux import keep_freed_memory
 
-ROUNDS = 7
+FEWEST_ROUNDS, SECONDS = 7, 4
 WIDTH = 128
 GRAPHS = {"cpu": (50_000, 500_000), "cuda": (169_343, 2_332_486)}
 """Nodes and edges. The second are the sizes of ogbn-arxiv, with each edge in both directions."""
@@ -117,7 +118,8 @@ def compare(name: str, device: str, training: bool, backends: list[str]) -> dict
     if not max(errors.values()) < TOLERANCES[dtype]:
         raise SystemExit(f"{name} differs from eager: {errors}")
     times: dict[str, list[float]] = {backend: [] for backend in runs}
-    for number in range(ROUNDS):
+    end = perf_counter() + SECONDS
+    for number in takewhile(lambda n: n < FEWEST_ROUNDS or perf_counter() < end, count()):
         for backend in list(runs)[:: 1 if number % 2 else -1]:
             times[backend].append(seconds(runs[backend], device))
     medians = {backend: median(each) for backend, each in times.items()}
