@@ -57,6 +57,7 @@ pub struct Erased {
     views: Vec<ErasedView>,
 }
 
+#[expect(clippy::large_enum_variant, reason = "a box would be one more load in the timed call")]
 enum Plan {
     Copy(ErasedCopyPlan),
     Map(ErasedMapOp),

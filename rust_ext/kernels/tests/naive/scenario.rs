@@ -191,7 +191,7 @@ impl Maker {
                 DType::C128 => {
                     bytes.extend(unit.into_iter().map(f64::from).flat_map(f64::to_le_bytes))
                 }
-                DType::I32 | DType::I64 => bytes.push(self.rng.random()),
+                DType::I32 | DType::I64 | DType::U8 | DType::Bool => bytes.push(self.rng.random()),
             }
         }
         bytes.repeat(length.div_ceil(4099))
