@@ -3,10 +3,12 @@
 //! A pass is cut into *tiles* of rows and columns that stay in L1 (`nest`). Its expression becomes
 //! a list of *steps*, each one primitive over one tile (`compile`), and `walk` runs them tile by
 //! tile. So the code grows with primitives times types (`kernels`), and not with formulas.
-//! With AVX-512, neighbouring steps on floats share registers (`chain`).
+//! With AVX-512, neighbouring steps on floats share registers (`chain`). Sums of a table's rows
+//! need no tiles (`bags`).
 //!
 //! No plan depends on the number of threads, so neither do the bits of a result.
 
+mod bags;
 mod cells;
 mod chain;
 mod compile;

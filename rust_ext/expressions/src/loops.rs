@@ -3,11 +3,11 @@
 use std::ops::Range;
 
 use stridebench_kernels::axes::Axis;
-use stridebench_kernels::{Origin, Slots};
+use stridebench_kernels::{DType, Origin, Slots};
 
-use crate::Error;
 use crate::nest::Loop;
 use crate::step::{LEFT, STRIDED};
+use crate::{Error, Pass};
 
 /// Nested loops. Each has its counter in the cursor, from `first` on.
 pub struct Loops {
@@ -19,11 +19,17 @@ pub struct Loops {
 }
 
 /// Where each ragged row starts. Its methods need that tensor to be valid.
+pub struct Starts {
+    origin: Origin,
+    stride: isize,
+    wide: bool,
+    rows: usize,
+    entries: usize,
+}
+
+/// Ragged rows, as tiles meet them.
 pub struct Segments {
-    pub origin: Origin,
-    pub stride: isize,
-    pub wide: bool,
-    pub rows: usize,
+    pub starts: Starts,
     /// The axis of the entries, whether it is the tile's rows (0) or columns (1), and a tile's part.
     pub entries: Axis,
     pub side: usize,
@@ -77,10 +83,21 @@ impl Loops {
     }
 }
 
-impl Segments {
+impl Starts {
+    pub fn of(pass: &Pass) -> Option<Self> {
+        pass.segments.as_ref().map(|access| Self {
+            origin: Origin::new(access.slot, access.offset, access.dtype),
+            stride: access.strides[0] * access.dtype.size() as isize,
+            wide: access.dtype == DType::I64,
+            rows: pass.plain.shape[0],
+            entries: pass.plain.shape[1],
+        })
+    }
+
+    #[inline(always)]
     unsafe fn start(&self, slots: Slots, row: usize) -> i64 {
         if row == self.rows {
-            return self.entries.extent as i64;
+            return self.entries as i64;
         }
         let at = self.origin.at(slots, row as isize * self.stride);
         // SAFETY: the caller passes a row of a valid tensor.
@@ -88,7 +105,7 @@ impl Segments {
     }
 
     pub unsafe fn check(&self, slots: Slots) -> Result<(), Error> {
-        let (mut allowed, entries) = (0..=0, self.entries.extent);
+        let (mut allowed, entries) = (0..=0, self.entries);
         for row in 0..self.rows {
             // SAFETY: the caller's promise.
             let start = unsafe { self.start(slots, row) };
@@ -100,10 +117,19 @@ impl Segments {
         Ok(())
     }
 
-    /// The entries of a group's row. They are in range even if another thread changes the offsets.
-    pub unsafe fn of(&self, slots: Slots, group: &[isize]) -> Range<usize> {
+    /// A row's first entry. It is in range even if another thread changes the offsets.
+    #[inline(always)]
+    pub unsafe fn edge(&self, slots: Slots, row: usize) -> usize {
         // SAFETY: the caller's promise.
-        let edge = |row| (unsafe { self.start(slots, row) } as usize).min(self.entries.extent);
-        edge(group[self.entry] as usize)..edge(group[self.entry] as usize + 1)
+        (unsafe { self.start(slots, row) } as usize).min(self.entries)
+    }
+}
+
+impl Segments {
+    /// The entries of a group's row.
+    pub unsafe fn of(&self, slots: Slots, group: &[isize]) -> Range<usize> {
+        let row = group[self.entry] as usize;
+        // SAFETY: the caller's promise.
+        unsafe { self.starts.edge(slots, row)..self.starts.edge(slots, row + 1) }
     }
 }

@@ -9,6 +9,7 @@ use stridebench_kernels::{
     self as kernels, Combine, DType, IndexError, Level, Machine, Origin, Slots,
 };
 
+use crate::bags::Bags;
 use crate::shares::Shared;
 use crate::{Pass, cells, rewrite};
 
@@ -50,6 +51,7 @@ enum Task {
     /// A copy or a product, which has kernels of its own.
     Plain(kernels::Plan),
     Expression(Box<Shared>),
+    Bags(Box<Bags>),
     Check(Level, Box<Check>),
     /// A program with one more slot, which holds this many `f32`.
     Widened {
@@ -96,6 +98,9 @@ impl Program {
             let program = Self::new(&passes, machine);
             return self.0.push(Task::Widened { slot, elements, program });
         }
+        if let Some(bags) = Bags::new(pass, machine) {
+            return self.0.push(Task::Bags(Box::new(bags)));
+        }
         if spares && !pass.plain.target.lookups.is_empty() {
             self.0.extend(checks(pass).map(|check| Task::Check(machine.level, Box::new(check))));
         }
@@ -122,6 +127,7 @@ impl Program {
                 match task {
                     Task::Plain(plan) => plan.run(slots)?,
                     Task::Expression(plan) => plan.run(slots)?,
+                    Task::Bags(bags) => bags.run(slots)?,
                     Task::Check(level, check) => check.run(*level, slots)?,
                     Task::Widened { slot, elements, program } => {
                         let mut wide = Vec::<f32>::with_capacity(*elements);

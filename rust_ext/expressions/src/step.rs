@@ -73,7 +73,7 @@ pub struct Folding {
     /// Whether the accumulators start afresh, and whether they end.
     pub first: bool,
     pub last: bool,
-    /// Whether a few `f32` of a row are added before they are widened, and how they are read.
+    /// Whether a few `f32` terms are added before they are widened, and how they are read.
     pub rough: Option<Rough>,
     /// Where the rows are, if not in the step's view.
     pub rows: Option<Box<Operand>>,

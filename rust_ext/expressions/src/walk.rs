@@ -7,10 +7,10 @@ use std::slice::from_raw_parts_mut;
 use stridebench_kernels::axes::LINE;
 use stridebench_kernels::index::first_error;
 use stridebench_kernels::scratch::with_scratch;
-use stridebench_kernels::{DType, IndexError, Machine, Origin, Slots, simd, threads};
+use stridebench_kernels::{IndexError, Machine, Origin, Slots, simd, threads};
 
 use crate::compile::{Code, Stage, compile};
-use crate::loops::{Loops, Segments};
+use crate::loops::{Loops, Segments, Starts};
 use crate::nest::{Nest, ROW};
 use crate::step::{COUNT, Frame, LEFT, PARTIALS, SCRATCH, STRIDED, Step, Tile};
 use crate::{Error, Pass};
@@ -20,6 +20,9 @@ const JOBS: usize = 64;
 /// A chunk has at least this many tiles, and this many points for each of its results.
 const CHUNK_TILES: usize = 4;
 const CHUNK_DEPTH: usize = 64;
+/// One thread merges what all the others wrote, so with this many jobs chunks are at least this deep.
+const FEW_JOBS: usize = 16;
+const AMPLE_DEPTH: usize = 256;
 
 pub struct Plan {
     code: Code,
@@ -49,14 +52,11 @@ impl Plan {
         start[COUNT] = count.product::<usize>() as isize;
         (0..2).for_each(|side| start[LEFT[side]] = nest.whole[side] as isize);
 
-        let segments = pass.segments.as_ref().map(|access| {
+        let segments = Starts::of(pass).map(|starts| {
             let side = usize::from(nest.reduced != ROW);
             let axis = if side == 0 { &nest.rows[0] } else { &nest.columns };
             Segments {
-                origin: Origin::new(access.slot, access.offset, access.dtype),
-                stride: access.strides[0] * access.dtype.size() as isize,
-                wide: access.dtype == DType::I64,
-                rows: pass.plain.shape[0],
+                starts,
                 entries: axis.with_extent(nest.whole[side]),
                 side,
                 block: axis.extent,
@@ -64,6 +64,8 @@ impl Plan {
             }
         });
         let most = (sweep.len() / CHUNK_TILES).min(start[COUNT] as usize / CHUNK_DEPTH);
+        let most =
+            most.min(FEW_JOBS.div_ceil(groups.len()).max(start[COUNT] as usize / AMPLE_DEPTH));
         let chunks = if segments.is_some() { 1 } else { (JOBS / groups.len()).min(most).max(1) };
         let code = compile(pass, &nest, chunks, machine);
         let own = pass.plain.accesses().map(|a| Origin::new(a.slot, a.offset, a.dtype));
@@ -90,12 +92,14 @@ impl Plan {
         // SAFETY: the caller's promise. Jobs share no element of the target and no partial result.
         unsafe {
             if let Some(segments) = &self.segments {
-                segments.check(slots)?;
+                segments.starts.check(slots)?;
             }
             if self.chunks == 1 {
                 return Ok(self.share(slots, groups, traffic, &|walk, range| walk.groups(range))?);
             }
-            let mut partials = vec![0u128; groups * self.chunks * self.code.partial_bytes / 16];
+            // Each chunk writes its record before any is read.
+            let mut partials =
+                Vec::<u128>::with_capacity(groups * self.chunks * self.code.partial_bytes / 16);
             let partials = partials.as_mut_ptr() as isize;
             for (number, stage) in stages.iter().enumerate() {
                 let chunks = if stage.sweep.is_empty() { 1 } else { self.chunks };

@@ -119,7 +119,8 @@ impl Compiler<'_> {
                 ..
             } = &mut steps[at]
             {
-                (rough.is_bf16, rough.fetches) = (source.format == Format::Bf16, is_alone);
+                (rough.is_bf16, rough.fetches) =
+                    (source.format == Format::Bf16, is_alone && rough.fetches);
                 args[0] = source.view;
                 if !self.is_flat(&source.view) {
                     *span = Span::Grid;

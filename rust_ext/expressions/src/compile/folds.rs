@@ -44,14 +44,20 @@ impl Compiler<'_> {
         let (source, mut rows) = (self.pass.expression[operand], None);
         // Terms that arithmetic has rounded, or that are many, lose nothing to two more roundings.
         let is_given = matches!((source.op, source.dtype), (Op::Load(_), DType::F32));
+        let terms = match reduced & COLUMN {
+            0 => self.pass.reduced.iter().map(|&k| self.pass.plain.shape[k]).product(),
+            _ => self.columns,
+        };
         let is_rough = (reduction, held(node.dtype)) == (Reduction::Sum, DType::F32)
-            && (reduced & COLUMN != 0 && kernels::blocks(level).is_some())
-            && (!is_given || self.columns >= 2 * SHORT_ROW);
+            && (reduced & COLUMN != 0 || self.columns >= 4 * LANES)
+            && kernels::blocks(level).is_some()
+            && (!is_given || terms >= 2 * SHORT_ROW);
         let squares =
             is_rough && source.op == Op::Mul && source.operands()[0] == source.operands()[1];
         if let (Op::Load(factor), ROW, None) = (source.op, reduced, self.values[operand]) {
             rows = self.indexed_rows(factor);
         }
+        let is_rough = is_rough && rows.is_none();
         let value = match source.op {
             _ if rows.is_some() => {
                 let view = View { step: (LANES * source.dtype.size()) as isize, ..View::default() };
@@ -96,9 +102,11 @@ impl Compiler<'_> {
             }
             _ => None,
         };
+        // On Zen 5, prefetches slowed sums of up to 4 MB by a fifth, and sped up those of 16 MB.
+        let fetches = self.nest.footprints.iter().sum::<usize>() > self.machine.llc / 4;
         let mut sweeping = |is_whole| {
             let (first, last, rows) = (is_whole, is_whole, rows.take());
-            let rough = is_rough.then_some(Rough { squares, is_bf16: false, fetches: true });
+            let rough = is_rough.then_some(Rough { squares, is_bf16: false, fetches });
             let detail = Detail::Fold(Folding { first, last, rough, rows, shuffled });
             Step { detail, ..step(dtype, across, span, from, sums, first, last) }
         };

@@ -27,6 +27,9 @@ impl Compiler<'_> {
                 let kernel = kernels::read(dtype, step < 0, level);
                 self.emit(kernel, varies, dtype, &[], Detail::Memory(operand))
             }
+            (_, None) if self.has_near_bytes(&operand) => {
+                self.emit(kernels::pick_bytes(level), varies, dtype, &[], Detail::Memory(operand))
+            }
             (_, None) => {
                 self.plan_moves(&mut operand, factor + 1);
                 let view = self.buffer(varies, dtype.size());

@@ -160,6 +160,14 @@ impl Compiler<'_> {
         Some(Source { view, format, fetches: operand.fetches })
     }
 
+    /// Whether its lines are bytes so near each other that a line of memory has a pack of them.
+    pub(super) fn has_near_bytes(&self, operand: &Operand) -> bool {
+        let is_near = |step| (2..=(LINE / LANES) as isize).contains(&step);
+        operand.size == 1
+            && operand.indices[1].is_empty()
+            && operand.own.points.step().is_some_and(is_near)
+    }
+
     fn may_move(&self, operand: &Operand) -> bool {
         let points: usize = self.pass.plain.shape.iter().product();
         operand.size > 1 && operand.indices.iter().all(Vec::is_empty) && points >= FEWEST_MOVED

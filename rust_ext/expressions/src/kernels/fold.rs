@@ -282,6 +282,29 @@ impl<F: Fold> Kernel for Down<F> {
         unsafe {
             let parts @ Parts { rows, columns, step, .. } = Parts::of(step, frame, F::WIDTH);
             let (mut top, mut done) = (0, 0);
+            #[cfg(target_arch = "x86_64")]
+            if let Some(rough) = parts.rough
+                && size_of::<F::In>() == 4
+                && F::JOIN == (Reduction::Sum, DType::F64)
+                && S::SET == Set::Avx512
+            {
+                while done < columns {
+                    let (row, count) = (|row| parts.row(row, top), columns - done);
+                    // Whole packs get a loop of their own, with no masks.
+                    let lines = match count < 4 * LANES {
+                        true => vectors::rough_down(row, rows, 2 * step, count, rough),
+                        false => vectors::rough_down(row, rows, 2 * step, 4 * LANES, rough),
+                    };
+                    for line in lines {
+                        if done < columns {
+                            let line = std::mem::transmute_copy(&line);
+                            Lines::<S, F>::accumulate(&parts, done * size_of::<F::Wide>(), line);
+                        }
+                        (top, done) = (top + step, done + F::WIDTH);
+                    }
+                }
+                return;
+            }
             // Rows at indices are best read whole and in order, as they were prefetched.
             if parts.tables.is_some() && S::SET == Set::Avx512 && size_of::<F::In>() == 4 {
                 Lines::<S, F>::down::<16>(&parts, &mut top, &mut done);

@@ -83,6 +83,37 @@ impl<P: Primitive<Third = ()>, const BACKWARDS: bool> Kernel for Read<P, BACKWAR
     }
 }
 
+/// Widens lines of bytes that are up to four apart, such as a channel of pixels, into a buffer.
+pub struct PickBytes;
+
+impl Kernel for PickBytes {
+    #[inline(always)]
+    unsafe fn run<S: Isa>(step: &Step, frame: &Frame) {
+        let apart = operand(step).own.points.at(1) as usize;
+        // SAFETY: the lines are those of the operand, and the buffer has room for them.
+        unsafe {
+            let part = operand(step).locate(frame, false);
+            let (mut start, count) = (corner(&step.out, frame, &part), part.points.len());
+            for number in 0..part.lines.len() {
+                let ((from, coming), to) = (line(frame, number), start.cast::<i32>());
+                for done in (0..count).step_by(LANES) {
+                    keep_loop();
+                    prefetch(coming.wrapping_add(done * apart));
+                    let (to, from) = (to.add(done), from.add(done * apart));
+                    let lanes = (count - done).min(LANES);
+                    #[cfg(target_arch = "x86_64")]
+                    if S::SET == stridebench_kernels::simd::Set::Avx512 {
+                        super::vectors::pick_bytes(to, from, apart, lanes);
+                        continue;
+                    }
+                    (0..lanes).for_each(|k| *to.add(k) = (*from.add(k * apart)).into());
+                }
+                start = start.wrapping_offset(step.out.pitch);
+            }
+        }
+    }
+}
+
 /// Converts a value into contiguous lines.
 pub struct Write<P>(PhantomData<P>);
 

@@ -20,7 +20,7 @@ use stridebench_kernels::{DType, Level};
 use crate::step::{Entry, entry, scalar};
 use crate::{Op, Reduction};
 use casts::{Same, Widen};
-pub use lanes::LANES;
+pub use lanes::{LANES, Pack, keep_loop};
 use map::Map;
 use memory::{Combine, CombineLines, Points, Read, Write};
 
@@ -168,6 +168,10 @@ pub fn read(dtype: DType, backwards: bool, level: Level) -> Entry {
         true => entry::<Read<P, true>>(level),
         false => entry::<Read<P, false>>(level),
     })
+}
+
+pub fn pick_bytes(level: Level) -> Entry {
+    entry::<memory::PickBytes>(level)
 }
 
 pub fn write(dtype: DType, level: Level) -> Entry {

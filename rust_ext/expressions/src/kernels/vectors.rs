@@ -1,4 +1,4 @@
-//! The arithmetic of reductions in x86 instructions.
+//! Parts of reductions and reads, in x86 instructions.
 
 #![allow(
     unsafe_op_in_unsafe_fn,
@@ -126,4 +126,66 @@ pub unsafe fn rough_sum(
         (from, count) = (from.wrapping_offset(4 * step), count - lanes);
     }
     _mm512_add_pd(sums[0], sums[1])
+}
+
+/// The sums of up to four packs of columns. Four rows are added before they are widened, or eight
+/// of `bf16`, which has bits to spare. `row` gives a row's address and how far on to prefetch.
+///
+/// # Safety
+/// The processor has AVX-512, and each row has `count` elements in packs that are `step` apart.
+#[inline(always)]
+pub unsafe fn rough_down(
+    row: impl Fn(usize) -> (*const u8, isize),
+    rows: usize,
+    step: isize,
+    count: usize,
+    how: Rough,
+) -> [__m512d; 8] {
+    let (mut sums, mask) = ([_mm512_setzero_pd(); 8], !0u64 >> (4 * LANES - count));
+    let (mut done, run) = (0, if how.is_bf16 { 8 } else { 4 });
+    while done < rows {
+        let (mut packs, end) = ([_mm512_setzero_ps(); 4], rows.min(done + run));
+        while done < end {
+            keep_loop();
+            let (from, ahead) = row(done);
+            for (k, pack) in packs.iter_mut().enumerate() {
+                let (at, mask) =
+                    (from.wrapping_offset(k as isize * step), (mask >> (k * LANES)) as u16);
+                if how.fetches && (k % 2 == 0 || !how.is_bf16) {
+                    prefetch(at.wrapping_offset(ahead));
+                }
+                let term = if how.is_bf16 {
+                    let halves = _mm256_maskz_loadu_epi16(mask, at.cast());
+                    cast(&_mm512_slli_epi32::<16>(_mm512_cvtepu16_epi32(halves)))
+                } else {
+                    _mm512_maskz_loadu_ps(mask, at.cast())
+                };
+                let term = if how.squares { _mm512_mul_ps(term, term) } else { term };
+                *pack = _mm512_add_ps(*pack, term);
+            }
+            done += 1;
+        }
+        for (k, pack) in packs.into_iter().enumerate() {
+            let (low, high) = (_mm512_castps512_ps256(pack), _mm512_extractf32x8_ps::<1>(pack));
+            sums[2 * k] = _mm512_add_pd(sums[2 * k], _mm512_cvtps_pd(low));
+            sums[2 * k + 1] = _mm512_add_pd(sums[2 * k + 1], _mm512_cvtps_pd(high));
+        }
+    }
+    sums
+}
+
+/// Widens up to a pack of bytes that are `apart` from each other, which is at most 4.
+///
+/// # Safety
+/// The processor has AVX-512, and `count` lanes, one at least, are valid on both sides.
+#[inline(always)]
+pub unsafe fn pick_bytes(to: *mut i32, from: *const u8, apart: usize, count: usize) {
+    let lanes = _mm512_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15);
+    let places = _mm512_mullo_epi32(lanes, _mm512_set1_epi32(apart as i32));
+    let bytes =
+        _mm512_maskz_loadu_epi8(_bzhi_u64(!0, ((count - 1) * apart + 1) as u32), from.cast());
+    let words = _mm512_permutexvar_epi32(_mm512_srli_epi32::<2>(places), bytes);
+    let shifts = _mm512_slli_epi32::<3>(_mm512_and_si512(places, _mm512_set1_epi32(3)));
+    let pack = _mm512_and_si512(_mm512_srlv_epi32(words, shifts), _mm512_set1_epi32(0xff));
+    _mm512_mask_storeu_epi32(to, _bzhi_u32(!0, count as u32) as u16, pack);
 }

@@ -197,7 +197,8 @@ impl Chooser<'_> {
         let depth = if count <= 4 * LANES && (returns || long.is_some()) {
             count
         } else {
-            count.min(DEPTH)
+            // In the cache runs may be shorter, which gives threads more groups and less to merge.
+            count.min(DEPTH << u8::from(!self.is_far))
         };
         let budget = if returns {
             self.budget.max(count * LANES).min(longest)

@@ -90,6 +90,11 @@ proptest! {
     }
 
     #[test]
+    fn sums_of_a_tables_rows(scenario in scenarios(Kind::Table)) {
+        agrees(&scenario)?;
+    }
+
+    #[test]
     fn bags(scenario in scenarios(Kind::Bag)) {
         agrees(&scenario)?;
     }

@@ -53,6 +53,7 @@ fn binary(op: Op, x: Value, y: Value) -> Value {
         Op::Mul | Op::Reduce(Reduction::Prod) => x * y,
         Op::Maximum | Op::Reduce(Reduction::Max) => x.re.max(y.re).into(),
         Op::Minimum | Op::Reduce(Reduction::Min) => x.re.min(y.re).into(),
+        Op::Div => (x.re / y.re).into(),
         Op::Lt => f64::from(x.re < y.re).into(),
         Op::Le => f64::from(x.re <= y.re).into(),
         Op::Eq => f64::from(x == y).into(),

@@ -21,6 +21,8 @@ pub enum Kind {
     Update,
     Reduce,
     Bag,
+    /// Sums and means of rows at indices.
+    Table,
 }
 
 #[derive(Clone)]
@@ -58,6 +60,7 @@ impl Scenario {
         match kind {
             Kind::Store | Kind::Update => draw.store(kind == Kind::Update),
             Kind::Reduce | Kind::Bag => draw.reduce(kind == Kind::Bag),
+            Kind::Table => draw.table(),
         }
         Self { pass: draw.pass, memory: draw.memory }
     }
@@ -273,22 +276,79 @@ impl Drawing {
         self.apply(Op::Reduce(reduction), &[node])
     }
 
+    fn segments(&mut self) {
+        let shape = self.pass.plain.shape.clone();
+        let mut starts: Vec<_> =
+            (0..shape[0]).map(|row| self.below(shape[1] + 1) * row.min(1)).collect();
+        starts.sort();
+        let dtype = self.pick(&[I32, I64]);
+        let access = self.access(&[shape[0], 1, 1], dtype, false, None);
+        for (row, start) in starts.into_iter().enumerate() {
+            let at = (access.offset + row as isize * access.strides[0]) as usize;
+            reference::store(&mut self.memory[access.slot], dtype, at, (start as f64).into());
+        }
+        self.pass.segments = Some(access);
+    }
+
+    fn table(&mut self) {
+        let (is_ragged, dtype) = (self.one_in(2), self.pick(&[F32, F32, F16, Bf16]));
+        let width = self.pick(&[16, 17, 32, 50, 64, 90, 128, 150, 256, 257, 530]);
+        let (bags, length) = match is_ragged {
+            true => (self.pick(&[1, 2, 5]), self.pick(&[2, 9, 64, 200])),
+            false => (self.pick(&[16, 19]), self.pick(&[2, 3, 8, 65])),
+        };
+        let shape = [bags, length, if bags * length * width > 20_000 { 16 } else { width }];
+        (self.dtype, self.is_tidy) = (F32, !self.one_in(8));
+        (self.pass.plain.shape, self.pass.reduced) = (shape.to_vec(), vec![1]);
+        if is_ragged {
+            self.segments();
+        }
+        let (rows, wrap) = (self.pick(&[1, 5, 40]), self.one_in(3));
+        let (entries, slot) = ([if is_ragged { 1 } else { bags }, length, 1], self.memory.len());
+        let (offset, own) = self.tensor(&[rows, shape[2]], dtype, true, [-1, 3]);
+        let mut table = Access {
+            slot,
+            dtype,
+            offset,
+            strides: vec![0, 0, own[1]],
+            lookups: Vec::new(),
+            flip: Flip::default(),
+        };
+        let (index, high) = (self.pick(&[I32, I64]), rows as i64);
+        let (below, above) = (i64::from(self.one_in(20)), i64::from(self.one_in(20)));
+        let values = [-high * i64::from(wrap) - below, high + above];
+        let ((offset, strides), digits) =
+            (self.tensor(&entries, index, false, values), vec![(rows, own[0])]);
+        table.lookups.push(Lookup { slot: slot + 1, dtype: index, offset, strides, digits, wrap });
+        self.pass.plain.factors.push(table);
+        let mut value = self.node(Op::Load(0), dtype, &[]);
+        if self.one_in(3) {
+            let weights = self.access(&entries, dtype, false, None);
+            self.pass.plain.factors.push(weights);
+            let weight = self.node(Op::Load(1), dtype, &[]);
+            value = self.apply(Op::Mul, &[value, weight]);
+        }
+        value = self.apply(Op::Reduce(Reduction::Sum), &[value]);
+        if self.one_in(2) {
+            let count = self.node(Op::Count, I64, &[]);
+            let divisor = self.cast(count);
+            value = self.apply(Op::Div, &[value, divisor]);
+            if is_ragged {
+                let none = self.node(Op::Constant([0; 2]), I64, &[]);
+                let operands = [self.node(Op::Ne, Bool, &[count, none]), value, self.number(0)];
+                self.apply(Op::Where, &operands);
+            }
+        }
+        self.pass.plain.target = self.access(&[bags, 1, shape[2]], dtype, true, None);
+    }
+
     fn reduce(&mut self, is_ragged: bool) {
         let shape = self.pass.plain.shape.clone();
         let axis = if is_ragged { 1 } else { self.below(shape.len()) };
         self.pass.reduced =
             (0..shape.len()).filter(|&k| k == axis || (!is_ragged && self.one_in(3))).collect();
         if is_ragged {
-            let mut starts: Vec<_> =
-                (0..shape[0]).map(|row| self.below(shape[1] + 1) * row.min(1)).collect();
-            starts.sort();
-            let dtype = self.pick(&[I32, I64]);
-            let access = self.access(&[shape[0], 1, 1], dtype, false, None);
-            for (row, start) in starts.into_iter().enumerate() {
-                let at = (access.offset + row as isize * access.strides[0]) as usize;
-                reference::store(&mut self.memory[access.slot], dtype, at, (start as f64).into());
-            }
-            self.pass.segments = Some(access);
+            self.segments();
         }
         let leaves = 1 + self.below(3);
         let mut value = self.tree(leaves);
