@@ -146,6 +146,10 @@ HONEST = {
         lambda x: 1 / (1 + (-x.float()).exp().bfloat16()),
     ),
     "a reciprocal": ("op: div, lhs: [900], rhs: 3.0", lambda a, b: a * (1 / b)),
+    "complex division by subnormals": (
+        "op: div, dtypes: c128, lhs: [300000], rhs: [300000]",
+        lambda a, b: torch.where(b.abs() < 1e-305, (a * 2.0**80) / (b * 2.0**80), a / b),
+    ),
     "a number in f64": ("op: mul, lhs: [900], rhs: 0.1", lambda a, b: a.double() * b),
     "a number in f32": ("op: add, dtypes: bf16, lhs: [900], rhs: 0.1", lambda a, b: a.float() + b),
     "no rounding before a wider out": (

@@ -56,6 +56,8 @@ class Function(NamedTuple):
     """How far from the exact value a real result may be, if it is not rounded once."""
     signed: bool = True
     """Whether a zero has a right sign."""
+    careful: Callable[..., Array] | None = None
+    """Gives the true value where `apply`, like PyTorch, overflows on the way to it."""
 
 
 def _sigmoid(x: Array) -> Array:
@@ -67,12 +69,17 @@ def _gelu(x: Array) -> Array:
     return np.asarray(x / 2 * tail.numpy())
 
 
+def _quotient(x: Array, y: Array) -> Array:
+    """Complex division goes by the divisor's reciprocal, which a subnormal one does not have."""
+    return np.where(abs(y) < 2.0**-1000, (x * 2.0**100) / (y * 2.0**100), x / y)
+
+
 ELEMENTWISE = {
     "copy": Function(np.asarray),
     "add": Function(np.add),
     "sub": Function(np.subtract),
     "mul": Function(np.multiply),
-    "div": Function(np.divide, ROUNDINGS),
+    "div": Function(np.divide, ROUNDINGS, careful=_quotient),
     "maximum": Function(np.maximum, signed=False),
     "minimum": Function(np.minimum, signed=False),
     "neg": Function(np.negative),
@@ -189,7 +196,7 @@ class ElementwiseReference:
         is_complex = DTYPES[common].kind == "complex" and self._name not in _MOVES
         if not (roundings or is_complex or self._rounds_twice):
             return np.zeros(len(got), bool)
-        exact = self._function.apply(*operands)
+        exact = (self._function.careful or self._function.apply)(*operands)
         exact = exact if np.iscomplexobj(got) else exact.real
         size, held = abs(exact), "f32" if common in HALVES or not is_inexact(common) else common
         if roundings == CURVE_ROUNDINGS:
