@@ -1,6 +1,6 @@
 """A region's work as fused kernels, each a program of its own on views of the graph's values."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from math import prod
 from typing import Any, NamedTuple
 
@@ -32,7 +32,7 @@ class FusedPass(NamedTuple):
 def fused_passes(graph: Graph, works: Sequence[Call]) -> list[FusedPass]:
     """The work of the graph's steps, as kernels to run in order."""
     chain, values = Chain(), dict[Hashable, Tensor]()
-    for work in works:
+    for work in _with_constant_scales(graph, works):
         values.update((storage_of(tensor).cdata, tensor) for tensor in work.tensors)
         starts = [Start(storage_of(t).cdata, int(t.storage_offset())) for t in work.tensors]
         chain.add(program_of(work), starts)
@@ -49,6 +49,20 @@ def fused_passes(graph: Graph, works: Sequence[Call]) -> list[FusedPass]:
         kernels.append(_kernel(passes[:count], chain, values))
         del passes[:count]
     return kernels
+
+
+def _with_constant_scales(graph: Graph, works: Sequence[Call]) -> Iterator[Call]:
+    """Makes a 0-d tensor of a number that scales a read at indices, where that loses no digit.
+
+    The two are then a product, whose CPU kernel is 1.5 times as quick as an expression's.
+    """
+    read = {storage_of(work.tensors[-1]) for work in works if work.op.family == "read"}
+    for work in works:
+        lhs, rhs = work.tensors[0], work.arguments.get("rhs")
+        scales = work.op.name in ("mul", "mul_") and isinstance(rhs, float | int)
+        if scales and lhs.dtype in (torch.float32, torch.float64) and storage_of(lhs) in read:
+            work = Call(work.op, work.arguments | {"rhs": graph.constant(rhs, lhs)})
+        yield work
 
 
 def _kernel(steps: Sequence[Pass], chain: Chain, values: dict[Hashable, Tensor]) -> FusedPass:
