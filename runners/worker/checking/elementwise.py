@@ -210,6 +210,8 @@ class ElementwiseReference:
         else:
             slack = ROUNDINGS * unit(held) * size + self._least(held) * 2 * is_complex
             slack *= 2 if is_complex and roundings else 1
+            if is_complex and self._name == "div":  # subnormal operands have few digits to work in
+                slack += ROUNDINGS * self._least(held) / abs(operands[1]) * (1 + size)
         # The reference's own distance is that of rounding to the dtype.
         slack += np.where(np.isfinite(expected), abs(expected - exact), unit(dtype) * size)
         near = (abs(got - exact) <= slack) & np.isfinite(exact)
