@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 
 from runners.kernels.storage import storage_of
-from tests.regions.test_random_graphs import a_read, a_view, a_write, like
+from tests.regions.test_random_graphs import a_read, a_view, a_write, index_maker, like
 
 SHAPES = [(6, 4), (4, 3, 2), (6, 1), (2, 2, 6)]
 UNARY = [
@@ -55,12 +55,7 @@ def a_reduction(rng, x):
 
 def random_function(seed, mutates=True):
     """Every choice comes from the seed and from shapes, so each call builds the same graph."""
-    indices = {}
-
-    def index(high, length, distinct):
-        rng = random.Random(high + length)
-        values = rng.sample(range(high), length) if distinct else rng.choices(range(high), k=length)
-        return indices.setdefault((high, length, distinct), torch.tensor(values))
+    index = index_maker()
 
     def function(*args):
         rng, values = random.Random(seed), list(args)

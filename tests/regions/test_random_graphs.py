@@ -82,14 +82,21 @@ def a_write(rng, x, values, index, in_place):
     return getattr(x, op + "_" * in_place)(*arguments)
 
 
-def random_function(seed, mutates=True):
-    """Every choice comes from the seed and from shapes, so each call builds the same graph."""
+def index_maker():
+    """What gives one tensor for each request, however often it is asked."""
     indices = {}
 
     def index(high, length, distinct):
         rng = random.Random(high + length)
         values = rng.sample(range(high), length) if distinct else rng.choices(range(high), k=length)
         return indices.setdefault((high, length, distinct), torch.tensor(values))
+
+    return index
+
+
+def random_function(seed, mutates=True):
+    """Every choice comes from the seed and from shapes, so each call builds the same graph."""
+    index = index_maker()
 
     def function(*args):
         rng, values = random.Random(seed), list(args)
